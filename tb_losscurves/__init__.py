@@ -1,0 +1,44 @@
+"""Exact loss curves, per-sample losses and prediction figures for PyTorch, in TensorBoard."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tb_losscurves.analysis.diff import diff
+    from tb_losscurves.analysis.leaderboard import leaderboard
+    from tb_losscurves.analysis.loading import load_run, load_runs
+    from tb_losscurves.analysis.run import Run
+    from tb_losscurves.logger import LossLogger
+    from tb_losscurves.recording.summary import EpochSummary, PhaseSummary
+
+# Imported on first use, so that readers never load torch and TensorBoard starts quickly.
+_HOMES = {
+    "EpochSummary": "recording.summary",
+    "LossLogger": "logger",
+    "PhaseSummary": "recording.summary",
+    "Run": "analysis.run",
+    "diff": "analysis.diff",
+    "leaderboard": "analysis.leaderboard",
+    "load_run": "analysis.loading",
+    "load_runs": "analysis.loading",
+}
+__all__ = [
+    "EpochSummary",
+    "LossLogger",
+    "PhaseSummary",
+    "Run",
+    "diff",
+    "leaderboard",
+    "load_run",
+    "load_runs",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

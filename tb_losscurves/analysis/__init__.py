@@ -1,0 +1,1 @@
+"""Runs, comparison, diagnosis and sample history: arrays in, tables out."""

@@ -1,0 +1,1 @@
+"""The Loss Curves tab in TensorBoard, and the HTML report."""

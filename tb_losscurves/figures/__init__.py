@@ -1,0 +1,1 @@
+"""Pictures for TensorBoard and for papers."""

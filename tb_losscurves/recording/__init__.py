@@ -1,0 +1,1 @@
+"""From batches to epoch records: tensors, hooks and ranks."""

@@ -1,0 +1,75 @@
+"""A run's folder, local or remote: the names of its files, and its format version."""
+
+import json
+from dataclasses import dataclass
+from os import PathLike, fspath
+from typing import Any
+from urllib.parse import quote
+
+from fsspec import AbstractFileSystem
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+FORMAT_VERSION = 1
+FORMAT_KEY = "tb_losscurves.format"
+MARKER = "losscurves.json"
+LOCK = ".losscurves.lock"
+
+
+class FormatError(ValueError):
+    """A run's file is damaged, past a limit, or in a newer format."""
+
+
+def check_version(version: object, source: str) -> None:
+    if not isinstance(version, int):
+        raise FormatError(f"{source} is damaged: it names no format version.")
+    if version > FORMAT_VERSION:
+        raise FormatError(
+            f"{source} is in format {version}, and this tb_losscurves reads up to format {FORMAT_VERSION}. "
+            "Upgrade tb_losscurves."
+        )
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    fs: AbstractFileSystem
+    path: str
+
+    @classmethod
+    def at(cls, location: str | PathLike[str]) -> "RunFolder":
+        """Resolve a path or fsspec URL. A local path becomes absolute, so a later `chdir` is harmless."""
+        fs, path = url_to_fs(fspath(location))
+        return cls(fs, path.rstrip("/") or "/")
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else self.fs.unstrip_protocol(self.path)
+
+    def file(self, name: str) -> str:
+        return f"{self.path}/{name}"
+
+    def sample_file(self, phase: str, number: int) -> str:
+        return self._table_file("samples", phase, number)
+
+    def preview_file(self, phase: str, number: int) -> str:
+        return self._table_file("previews", phase, number)
+
+    def _table_file(self, kind: str, phase: str, number: int) -> str:
+        # File numbers are unique in a run, so phases whose folder names coincide never collide.
+        return self.file(f"{kind}/phase={quote(phase, safe='')[:200]}/{number:08d}.parquet")
+
+    def read_marker(self) -> dict[str, Any] | None:
+        """A LossLogger run's `format` and `class_names`, or None for any other folder."""
+        path = self.file(MARKER)
+        try:
+            # Empty for a moment while a new run claims the folder.
+            marker = json.loads(self.fs.cat_file(path) or b'{"format": 1}')
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise FormatError(f"{path} is damaged: {error}") from error
+        check_version(marker.get("format") if isinstance(marker, dict) else None, path)
+        return marker

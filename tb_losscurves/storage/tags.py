@@ -1,0 +1,14 @@
+"""The tags that a LossLogger writes. A standard tag is `<metric>/<phase>`."""
+
+LOSS = "loss"
+TOP1_ERROR = "top1_error"
+SAMPLE_LOSS = "sample_loss"
+PREDICTIONS = "predictions"
+
+# A string tensor that holds the epoch's journal entry. Stock TensorBoard shows nothing for it.
+JOURNAL = "_losscurves_/epoch"
+JOURNAL_PLUGIN = "loss_curves_journal"
+
+
+def tag(metric: str, phase: str) -> str:
+    return f"{metric}/{phase}"

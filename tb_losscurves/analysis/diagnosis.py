@@ -1,0 +1,30 @@
+"""What went wrong in a run, read from its loss curves."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tb_losscurves.analysis.curve import Curve
+from tb_losscurves.storage.journal import EpochEntry
+
+
+class Finding(NamedTuple):
+    kind: str
+    step: int
+    message: str
+    epoch: float | None
+    phase: str
+    severity: str  # "serious", "warning" or "note"
+
+
+def diagnose(
+    curves: Mapping[tuple[str, str], Curve], train: str, val: str, journal: Sequence[EpochEntry]
+) -> list[Finding]:
+    findings = []
+    for (metric, phase), curve in curves.items():
+        if metric == "loss" and (bad := ~np.isfinite(curve.values)).any():
+            point = curve.point(int(bad.argmax()))
+            message = f"The {phase} loss is {point.value} at {point.place}. Lower the learning rate."
+            findings.append(Finding("non_finite", point.step, message, point.epoch, phase, "serious"))
+    return findings

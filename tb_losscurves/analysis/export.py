@@ -1,0 +1,86 @@
+"""All runs' points as one tidy table, and CSV that is safe to open in a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tb_losscurves.analysis.run import Run
+
+CURVE_COLUMNS = ("metric", "phase", "step", "epoch", "value", "wall_time")
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+
+
+def spreadsheet_text(text: str) -> str:
+    """The text, behind an apostrophe if a spreadsheet would take it for a formula."""
+    is_risky = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{text}" if is_risky else text
+
+
+def safe_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """CSV in which no text can become a formula. For a DataFrame: `safe_csv(df.columns, df.itertuples(False))`."""
+    buffer = io.StringIO()
+    # Quoting all text also stops a `;` or a tab from starting a new cell where those are the separator.
+    writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_cell, columns))
+    writer.writerows(map(_cell, row) for row in rows)
+    return buffer.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, int | float):
+        return None if isinstance(value, float) and math.isnan(value) else value
+    return spreadsheet_text(str(value))
+
+
+def points_table(
+    runs: Iterable[Run],
+    *,
+    superseded: bool = False,
+    columns: Sequence[str] | None = None,
+    for_csv: bool = False,
+) -> pa.Table:
+    """One row a point: `run`, the columns of `Run.curves`, `tag`, and `superseded` if those are asked for."""
+    import pyarrow as pa
+
+    labels: list[tuple[str, str, str, str]] = []
+    numbers: list[tuple[np.ndarray, ...]] = [(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty(0))]
+    is_old = []
+    for run in runs:
+        for curve in run.series.values():
+            old = curve.superseded
+            pieces = [(curve.steps, curve.epochs, curve.values, curve.wall_times)]
+            if superseded and len(old):
+                steps_are_epochs = np.array_equal(curve.steps, curve.epochs)
+                epochs = old["step"].astype(float) if steps_are_epochs else np.full(len(old), np.nan)
+                pieces.append((old["step"], epochs, old["value"], old["wall_time"]))
+            numbers += pieces
+            labels += [(run.name, curve.metric, curve.phase, curve.tag)] * len(pieces)
+            is_old += [False, True][: len(pieces)]
+
+    piece_of_row = np.repeat(np.arange(len(labels)), [len(piece[0]) for piece in numbers[1:]])
+    table = {}
+    for index, name in enumerate(("step", "epoch", "value", "wall_time")):
+        # An unknown epoch is missing, while a NaN value is a NaN that was logged.
+        table[name] = pa.array(
+            np.concatenate([piece[index] for piece in numbers]), from_pandas=name == "epoch"
+        )
+    wanted = list(columns or ["run", *CURVE_COLUMNS, "tag", *["superseded"] * superseded])
+    rows = pa.array(piece_of_row)
+    for index, name in enumerate(("run", "metric", "phase", "tag")):
+        if name in wanted:
+            texts = [spreadsheet_text(label[index]) if for_csv else label[index] for label in labels]
+            table[name] = pa.array(texts, pa.large_string()).take(rows)
+    if superseded:
+        table["superseded"] = pa.array(np.array(is_old, bool)[piece_of_row])
+    return pa.table({name: table[name] for name in wanted})

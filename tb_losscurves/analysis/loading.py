@@ -1,0 +1,173 @@
+"""Finding and loading runs, once or again and again while they grow."""
+
+import posixpath
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from os import PathLike
+from typing import Any
+
+from tb_losscurves.analysis.naming import TagNames, parse_overrides
+from tb_losscurves.analysis.run import LogWarning, Run
+from tb_losscurves.storage.event_folder import EventFolder, FolderContents
+from tb_losscurves.storage.event_layout import Part, group_into_runs
+from tb_losscurves.storage.event_listing import Listing, list_logs, natural_order
+from tb_losscurves.storage.folder import FormatError, RunFolder
+
+Location = str | PathLike[str]
+Progress = Callable[[int, int], object]
+
+_REMOTE_READERS = 16
+
+
+class _Tree:
+    """Everything under one log folder."""
+
+    def __init__(self, root: RunFolder, prefix: str) -> None:
+        self.root, self.prefix = root, prefix
+        self.listing: Listing = {}
+        self.folders: dict[str, EventFolder] = {}
+
+    def list(self, problems: list[str]) -> bool:
+        """List the files again, and say whether a folder has gone."""
+        try:
+            self.listing = list_logs(self.root, problems)
+        except OSError as error:
+            problems.append(f"{self.root} cannot be listed: {error}")
+        known = self.folders
+        self.folders = {
+            path: known.get(path) or EventFolder(RunFolder(self.root.fs, path)) for path in self.listing
+        }
+        return bool(known.keys() - self.folders.keys())
+
+    def refresh_folder(self, path: str) -> bool:
+        return self.folders[path].refresh(self.listing[path])
+
+    def runs(self) -> Iterable[tuple[str, RunFolder, tuple[tuple[Part, FolderContents], ...]]]:
+        top = min([self.root.path, *self.folders], key=len)  # An event file's run is its folder.
+        facts = {path: folder.contents.facts() for path, folder in self.folders.items()}
+        for path, parts in group_into_runs(facts, top).items():
+            contents = tuple((part, self.folders[part.folder].contents) for part in parts)
+            has_data = any(facts[part.folder].tags or facts[part.folder].is_ours for part in parts)
+            if has_data and not contents[0][1].refusal:
+                name = "/".join(filter(None, [self.prefix, path[len(top) + 1 :]])) or posixpath.basename(top)
+                yield name, RunFolder(self.root.fs, path), contents
+
+
+class RunCollection:
+    """The runs under some log folders. `refresh()` reads only what is new, and is safe from any thread.
+
+    `logdirs` are paths or fsspec URLs, or one mapping from a name prefix to each. `tags` names curves by
+    hand, as in `{"objective": "loss/val"}`. A run that has changed becomes a new `Run` object, and one
+    that hasn't stays the same object.
+    """
+
+    def __init__(self, *logdirs: Location | Mapping[str, Location], tags: TagNames | None = None) -> None:
+        self._trees = _trees(logdirs)
+        self._overrides = parse_overrides(tags)
+        self._lock = threading.Lock()
+        self._by_contents: dict[Any, Run] = {}
+        self.runs: dict[str, Run] = {}
+        self.problems: list[str] = []  # what could not be read, each naming its file
+
+    def refresh(self, progress: Progress | None = None) -> bool:
+        """Catch up with the folders, and say whether anything changed.
+
+        `progress` is called with the number of folders read so far and their total.
+        """
+        with self._lock:
+            problems: list[str] = []
+            changed = sum(tree.list(problems) for tree in self._trees)
+            done, total = 0, sum(len(tree.folders) for tree in self._trees)
+            with ThreadPoolExecutor(_REMOTE_READERS) as pool:
+                for tree in self._trees:
+                    each: Callable[..., Iterable[bool]] = map if tree.root.is_local else pool.map
+                    for has_changed in each(tree.refresh_folder, tree.folders):
+                        changed, done = changed + has_changed, done + 1
+                        if progress:
+                            progress(done, total)
+            if changed:
+                self._regroup()
+            self.problems = problems + [text for contents in self._contents() for text in contents.problems]
+            return bool(changed)
+
+    def _contents(self) -> Iterable[FolderContents]:
+        return (folder.contents for tree in self._trees for folder in tree.folders.values())
+
+    def _regroup(self) -> None:
+        by_contents, by_folder = {}, {}
+        for tree in self._trees:
+            for name, folder, contents in tree.runs():
+                key = name, contents
+                by_contents[key] = self._by_contents.get(key) or Run(name, folder, contents, self._overrides)
+                # A run that two log folders both hold counts once.
+                by_folder.setdefault(str(folder), by_contents[key])
+        runs: dict[str, Run] = {}
+        for run in sorted(by_folder.values(), key=lambda run: natural_order(run.name)):
+            if run.name in runs:
+                run.name = str(run.folder)
+            runs[run.name] = run
+        self._by_contents, self.runs = by_contents, runs
+
+    def _require_runs(self) -> None:
+        for tree in self._trees:
+            if not tree.folders and not self.problems and not tree.root.fs.exists(tree.root.path):
+                raise FileNotFoundError(f"{tree.root} does not exist.")
+        if self.runs:
+            return
+        if self.problems:
+            raise FormatError(" ".join(self.problems[:3]))
+        where = ", ".join(str(tree.root) for tree in self._trees)
+        if any(tree.folders for tree in self._trees):
+            raise ValueError(f"The event files under {where} hold no scalars yet.")
+        raise FileNotFoundError(
+            f"No TensorBoard event files (events.out.tfevents.*) were found under {where}."
+        )
+
+
+def _trees(logdirs: tuple[Any, ...]) -> list[_Tree]:
+    if not logdirs:
+        raise ValueError("Name at least one log folder.")
+    if isinstance(logdirs[0], Mapping):
+        return [_Tree(RunFolder.at(location), prefix) for prefix, location in logdirs[0].items()]
+    roots = list({str(root): root for root in map(RunFolder.at, logdirs)}.values())
+    # Runs are named from the point at which the folders' paths part.
+    shared = len(posixpath.commonprefix([root.path.split("/") for root in roots]))
+    return [_Tree(root, "/".join(root.path.split("/")[shared:]).lstrip("/")) for root in roots]
+
+
+def load_runs(
+    *logdirs: Location, tags: TagNames | None = None, progress: Progress | None = None
+) -> dict[str, Run]:
+    """Every run at or under these paths or fsspec URLs, by name. What can't be read gives a `LogWarning`."""
+    collection = RunCollection(*logdirs, tags=tags)
+    collection.refresh(progress)
+    collection._require_runs()
+    for problem in collection.problems:
+        warnings.warn(problem, LogWarning, stacklevel=2)
+    return collection.runs
+
+
+def load_run(path: Location, *, tags: TagNames | None = None) -> Run:
+    """The one run at this path or fsspec URL."""
+    folder = RunFolder.at(path)
+    if not folder.is_local or folder.fs.isdir(folder.path):
+        folder.read_marker()  # A newer format is an error here, even if other runs lie inside.
+    runs = list(load_runs(path, tags=tags).values())
+    chosen = [run for run in runs if run.folder.path == folder.path] or runs
+    if len(chosen) > 1:
+        names = ", ".join(run.name for run in runs[:5]) + (", ..." if runs[5:] else "")
+        raise ValueError(f"{folder} holds {len(runs)} runs ({names}). Name one of them, or use load_runs.")
+    return chosen[0]
+
+
+def as_runs(runs: Run | Location | Mapping[str, Run] | Iterable[Run]) -> dict[str, Run]:
+    """Runs by name, from whatever a caller has: runs, or the folder that holds them."""
+    if isinstance(runs, str | PathLike):
+        return load_runs(runs)
+    if isinstance(runs, Mapping):
+        return dict(runs)
+    listed = [runs] if isinstance(runs, Run) else list(runs)
+    by_name = {run.name: run for run in listed}
+    return by_name if len(by_name) == len(listed) else {str(run.folder): run for run in listed}

@@ -1,0 +1,169 @@
+"""One training run, written by a LossLogger or by any other tool."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tb_losscurves.analysis.assembly import assemble
+from tb_losscurves.analysis.curve import Curve, Mode, Point
+from tb_losscurves.analysis.diagnosis import Finding, diagnose
+from tb_losscurves.analysis.export import CURVE_COLUMNS, points_table
+from tb_losscurves.analysis.naming import Name
+from tb_losscurves.analysis.samples import SampleQueries
+from tb_losscurves.storage.event_folder import FolderContents
+from tb_losscurves.storage.event_hparams import hparams_in_yaml
+from tb_losscurves.storage.event_layout import Part
+from tb_losscurves.storage.event_reader import LoggedEpoch, logged_epochs
+from tb_losscurves.storage.folder import FormatError, RunFolder
+from tb_losscurves.storage.journal import EpochEntry
+from tb_losscurves.storage.spellings import ACCURACY, TEST, TRAIN, VAL, meaning, phase_role
+from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tb_losscurves.storage.sample_reader import SampleStore
+
+
+class LogWarning(UserWarning):
+    """Part of a log could not be read."""
+
+
+class Run(SampleQueries):
+    """A run as it was when loaded. Everything is worked out on first use and then kept."""
+
+    def __init__(
+        self,
+        name: str,
+        folder: RunFolder,
+        parts: Sequence[tuple[Part, FolderContents]],
+        overrides: Mapping[str, Name],
+    ) -> None:
+        self.name = name
+        self.folder = folder
+        self._parts, self._overrides = parts, overrides
+        self._marker = next((contents.marker for _, contents in parts if contents.marker), None)
+        names = (self._marker or {}).get("class_names")
+        self.class_names = [str(name) for name in names] if isinstance(names, list) else None
+        self.problems = [problem for _, contents in parts for problem in contents.problems]
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name!r}: {self._curve_names()}>"
+
+    @cached_property
+    def hparams(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for _, contents in self._parts:
+            found |= contents.hparams
+        for _, contents in () if found else self._parts:
+            for name in contents.settings_files:
+                try:
+                    found |= hparams_in_yaml(contents.folder, name)
+                except FormatError as error:
+                    warnings.warn(str(error), LogWarning, stacklevel=3)
+        return found
+
+    @cached_property
+    def _logged_epochs(self) -> list[LoggedEpoch]:
+        return logged_epochs([file for _, contents in self._parts for file in contents.files])
+
+    @cached_property
+    def journal(self) -> list[EpochEntry]:
+        """Every ended epoch of a LossLogger run, in the order written. Empty for other tools' runs."""
+        return [epoch.entry for epoch in self._logged_epochs]
+
+    @cached_property
+    def store(self) -> SampleStore:  # type: ignore[override]
+        from tb_losscurves.storage.sample_reader import SampleStore
+
+        return SampleStore(self.folder, self.journal)
+
+    @cached_property
+    def series(self) -> dict[Name, Curve]:
+        """Every curve as NumPy arrays, by metric and phase."""
+        is_ours = self._marker is not None or bool(self._logged_epochs)
+        return assemble(self._parts, self._logged_epochs, is_ours, self._overrides)
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """Every current point: `metric, phase, step, epoch, value, wall_time`."""
+        return points_table([self], columns=CURVE_COLUMNS).to_pandas()
+
+    @cached_property
+    def all_points(self) -> pd.DataFrame:
+        """`curves` and the points that restarts replaced, with the columns `tag` and `superseded` too."""
+        return points_table([self], superseded=True).drop_columns("run").to_pandas()
+
+    @cached_property
+    def duration(self) -> float:
+        """Seconds from the first current point to the last."""
+        firsts = [float(curve.wall_times[0]) for curve in self.series.values()]
+        lasts = [float(curve.wall_times[-1]) for curve in self.series.values()]
+        return max(lasts) - min(firsts) if firsts else 0.0
+
+    @cached_property
+    def _stand_ins(self) -> dict[str, str]:
+        longest: dict[str, int] = {}
+        for (_, phase), curve in self.series.items():
+            longest[phase] = max(longest.get(phase, 0), len(curve.steps))
+        by_role: dict[str | None, str] = {phase_role(phase): phase for phase in reversed(longest)}
+        # A test set that is scored all through training does the job of a validation set.
+        is_tracked = TEST in by_role and (longest[by_role[TEST]] > 1 or bool(self._logged_epochs))
+        if VAL not in by_role and is_tracked:
+            by_role[VAL] = by_role[TEST]
+        return {role: phase for role, phase in by_role.items() if role} | {phase: phase for phase in longest}
+
+    def resolve_phase(self, phase: str) -> str:
+        """The run's own name for a phase: `val` may be its `valid`, or failing that its `test`."""
+        return self._stand_ins.get(phase) or self._stand_ins.get(phase_role(phase) or phase, phase)
+
+    def find(self, metric: str = LOSS, phase: str = VAL) -> Curve | None:
+        """The curve with this name, under any usual spelling, or None."""
+        phase = self.resolve_phase(phase)
+        if curve := self.series.get((metric, phase)):
+            return curve
+        wanted = meaning(metric).metric.lower()
+        for (name, its_phase), curve in self.series.items():
+            if its_phase == phase and name.lower() == wanted:
+                return curve
+        of_phase = (curve for curve in self.series.values() if curve.phase == phase)
+        return next((curve for curve in of_phase if meaning(curve.metric).metric.lower() == wanted), None)
+
+    def curve(self, metric: str = LOSS, phase: str = VAL) -> Curve:
+        if curve := self.find(metric, phase):
+            return curve
+        raise ValueError(
+            f"Run {self.name!r} has no {metric} in phase {phase!r}. It has {self._curve_names()}."
+        )
+
+    def top1_error(self, phase: str = VAL) -> Curve | None:
+        """The top-1 error as a fraction: as logged, or from an accuracy."""
+        curve = self.find(TOP1_ERROR, phase) or self.find(ACCURACY, phase)
+        if curve is None:
+            return None
+        fractions = curve.values / 100 if (curve.values > 1).any() else curve.values
+        is_error = meaning(curve.metric).metric == TOP1_ERROR
+        return replace(curve, metric=TOP1_ERROR, values=fractions if is_error else 1 - fractions)
+
+    def best(self, metric: str = LOSS, phase: str = VAL, mode: Mode | None = None) -> Point:
+        """The best raw value, with its step and epoch. Accuracy and the like are best when highest."""
+        return self.curve(metric, phase).best(mode)
+
+    @cached_property
+    def _findings(self) -> list[Finding]:
+        return diagnose(self.series, self.resolve_phase(TRAIN), self.resolve_phase(VAL), self.journal)
+
+    def diagnose(self) -> list[Finding]:
+        """What went wrong, most serious first. Each message cites the numbers and says what to try."""
+        return list(self._findings)
+
+    def _curve_names(self, most: int = 12) -> str:
+        names = [f"{metric}/{phase}" if phase else metric for metric, phase in self.series]
+        return (
+            ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+            or "no curves"
+        )

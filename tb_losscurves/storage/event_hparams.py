@@ -1,0 +1,78 @@
+"""Hyperparameters, wherever a tool keeps them: HParams summaries, Trainer's text, or a YAML file."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from tb_losscurves.storage.folder import FormatError, RunFolder
+
+MAX_SETTINGS_BYTES = 2**20
+MAX_HPARAMS = 10_000
+_MAX_DEPTH = 12
+
+_SESSION_START = "_hparams_/session_start_info"
+_TRAINER_ARGUMENTS = "args/text_summary"
+HPARAMS_TAGS = {_SESSION_START, _TRAINER_ARGUMENTS}
+
+
+def hparams_in_summary(value: Any) -> dict[str, Any]:
+    if value.tag == _TRAINER_ARGUMENTS:
+        try:
+            return _flat(json.loads(b"".join(value.tensor.string_val)))
+        except (ValueError, RecursionError):
+            return {}  # Anyone may write prose under this tag.
+
+    from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+    session = HParamsPluginData.FromString(value.metadata.plugin_data.content).session_start_info
+    found = {}
+    for name, setting in sorted(session.hparams.items()):
+        kind = setting.WhichOneof("kind")
+        if kind == "number_value":
+            number = setting.number_value
+            # The summary has only floats, and a batch size should not read 64.0.
+            found[name] = int(number) if number.is_integer() and abs(number) <= 2**53 else number
+        else:
+            found[name] = getattr(setting, kind) if kind in ("string_value", "bool_value") else None
+    return found
+
+
+def hparams_in_yaml(folder: RunFolder, name: str) -> dict[str, Any]:
+    import yaml
+
+    class PlainLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+        """Reads Python objects as their plain contents, and builds none of them."""
+
+    def plain(loader: Any, suffix: str, node: Any) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            return loader.construct_mapping(node)
+        return (
+            loader.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else node.value or suffix
+        )
+
+    PlainLoader.add_multi_constructor("tag:yaml.org,2002:python/", plain)
+    try:
+        text = folder.fs.cat_file(folder.file(name), start=0, end=MAX_SETTINGS_BYTES + 1)
+        if len(text) > MAX_SETTINGS_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_SETTINGS_BYTES >> 20} MiB")
+        return _flat(yaml.load(text, PlainLoader))
+    except (yaml.YAMLError, OSError, ValueError, RecursionError) as error:
+        raise FormatError(f"{folder}/{name} cannot be read: {' '.join(str(error).split())}") from error
+
+
+def _flat(settings: Any) -> dict[str, Any]:
+    return (
+        dict(islice(_leaves("", settings, 0), MAX_HPARAMS)) if isinstance(settings, dict) and settings else {}
+    )
+
+
+def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    is_nested_list = isinstance(value, list) and any(isinstance(item, dict | list) for item in value)
+    if not value or not (isinstance(value, dict) or is_nested_list):
+        yield name, value if isinstance(value, str | int | float | None) else str(value)
+    elif depth == _MAX_DEPTH:  # YAML can refer to itself.
+        yield name, "..."
+    else:
+        for key, item in enumerate(value) if is_nested_list else value.items():
+            yield from _leaves(f"{name}.{key}" if name else str(key), item, depth + 1)

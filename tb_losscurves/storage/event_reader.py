@@ -1,0 +1,216 @@
+"""Reading every scalar, journal entry and hyperparameter of an event file, and then only what is new."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.event_pb2 import Event
+
+from tb_losscurves.storage import tags
+from tb_losscurves.storage.event_hparams import HPARAMS_TAGS, hparams_in_summary
+from tb_losscurves.storage.event_listing import Stamp, is_event_file, list_logs, natural_order
+from tb_losscurves.storage.event_records import BLOCK_BYTES, MAX_RECORD_BYTES, Block, read_blocks
+from tb_losscurves.storage.event_scalars import POINT, plain_scalars
+from tb_losscurves.storage.folder import RunFolder
+from tb_losscurves.storage.journal import EpochEntry
+
+_REMOTE_BLOCK_BYTES = 16 * BLOCK_BYTES
+_SEAM_BYTES = 16
+
+
+class LoggedEpoch(NamedTuple):
+    entry: EpochEntry
+    wall_time: float
+    top1_errors: dict[str, float]
+
+
+@dataclass(frozen=True)
+class FileContents:
+    """A file as it was at one moment. It shares buffers that only grow, so it costs nothing to take."""
+
+    name: str = ""
+    started: float = 0.0
+    sizes: dict[str, int] = field(default_factory=dict)
+    buffers: dict[str, bytearray] = field(default_factory=dict)
+    epoch_count: int = 0
+    growing_epochs: list[LoggedEpoch] = field(default_factory=list)
+    hparams: dict[str, Any] = field(default_factory=dict)
+    problems: tuple[str, ...] = ()
+
+    def points(self, tag: str) -> np.ndarray:
+        """The tag's points in the order written. Scalars that belong to a journal entry are in `epochs`."""
+        return np.frombuffer(self.buffers[tag][: self.sizes[tag]], POINT)
+
+    @property
+    def epochs(self) -> list[LoggedEpoch]:
+        return self.growing_epochs[: self.epoch_count]
+
+
+class EventFile:
+    def __init__(self, folder: RunFolder, name: str) -> None:
+        self._folder, self._name = folder, name
+        self._stamp: Stamp | None = None
+        self.contents = FileContents()
+        self.failure: OSError | None = None
+        self._forget()
+
+    def _forget(self) -> None:
+        self._offset, self._seam = 0, b""
+        self._started: float | None = None
+        self._buffers: dict[str, bytearray] = {}
+        self._epochs: list[LoggedEpoch] = []
+        self._hparams: dict[str, Any] = {}
+        self._damaged_bytes = self._oversized = 0
+
+    def refresh(self, stamp: Stamp) -> bool:
+        """Read what was added since the last call, and say whether `contents` changed."""
+        if stamp == self._stamp:
+            return False
+        try:
+            self._read_up_to(stamp.size)
+            self._stamp, self.failure = stamp, None
+            faults = self._faults(stamp.size)
+        except OSError as error:
+            self.failure = error
+            faults = [f"cannot be read: {error}"]
+        self.contents = FileContents(
+            self._name,
+            self._started or 0.0,
+            {tag: len(buffer) for tag, buffer in self._buffers.items()},
+            self._buffers,
+            len(self._epochs),
+            self._epochs,
+            self._hparams,
+            (f"{self._folder}/{self._name} {'; '.join(faults)}.",) if faults else (),
+        )
+        return True
+
+    def _faults(self, size: int) -> list[str]:
+        faults = []
+        if self._damaged_bytes:
+            faults.append(f"has {self._damaged_bytes:,} damaged bytes, which were skipped")
+        elif self._offset < size:
+            faults.append("ends in an unfinished record, which was skipped")
+        if self._oversized:
+            limit = MAX_RECORD_BYTES >> 20
+            faults.append(f"has {self._oversized} records over the limit of {limit} MiB, which were skipped")
+        return faults
+
+    def _read(self, start: int, end: int) -> bytes:
+        return self._folder.fs.cat_file(self._folder.file(self._name), start=start, end=end)
+
+    def _read_up_to(self, size: int) -> None:
+        seam_start = self._offset - len(self._seam)
+        if size < self._offset or (self._seam and self._read(seam_start, self._offset) != self._seam):
+            self._forget()  # Another file has taken this name.
+        block_bytes = BLOCK_BYTES if self._folder.is_local else _REMOTE_BLOCK_BYTES
+        for block in read_blocks(self._read, self._offset, size, block_bytes):
+            if block.starts:
+                self._add(block)
+            if block.consumed:
+                self._seam = block.data[max(0, block.consumed - _SEAM_BYTES) : block.consumed]
+            self._offset += block.consumed
+            self._damaged_bytes += block.damaged_bytes
+            self._oversized += block.oversized
+
+    def _add(self, block: Block) -> None:
+        taken, point_tags, points = plain_scalars(block)
+        records = np.flatnonzero(taken)
+        other_records, other_points = [], []
+        for record in np.flatnonzero(~taken).tolist():
+            payload = block.data[block.starts[record] : block.ends[record]]
+            try:
+                event = Event.FromString(payload)
+                for tag, value in self._scalars_of(event):
+                    point_tags.append(tag.encode())
+                    other_records.append(record)
+                    other_points.append((event.step, value, event.wall_time))
+            except (DecodeError, ValueError):
+                self._damaged_bytes += len(payload)
+        if other_points:
+            records = np.concatenate([records, other_records])
+            points = np.concatenate([points, np.array(other_points, POINT)])
+        if point_tags:
+            self._file_by_tag(point_tags, records, points)
+
+    def _file_by_tag(self, point_tags: list[bytes], records: np.ndarray, points: np.ndarray) -> None:
+        if self._started is None:
+            self._started = float(points["wall_time"][records.argmin()])
+        numbers = {tag: number for number, tag in enumerate(dict.fromkeys(point_tags))}
+        tag_numbers = np.fromiter(map(numbers.__getitem__, point_tags), np.int64, len(point_tags))
+        packed = memoryview(points.take(np.lexsort((records, tag_numbers))).tobytes())
+        start = 0
+        for tag, end in zip(
+            numbers, (np.bincount(tag_numbers).cumsum() * POINT.itemsize).tolist(), strict=True
+        ):
+            self._buffers.setdefault(tag.decode(errors="backslashreplace"), bytearray()).extend(
+                packed[start:end]
+            )
+            start = end
+
+    def _scalars_of(self, event: Any) -> list[tuple[str, float]]:
+        """The event's free-standing scalars. Its journal entry and hyperparameters are kept on the way."""
+        scalars, entry = [], None
+        for value in event.summary.value:
+            kind = value.WhichOneof("value")
+            if kind == "simple_value":
+                scalars.append((value.tag, value.simple_value))
+            elif kind == "histo":
+                continue
+            elif value.tag == tags.JOURNAL:
+                entry = EpochEntry.decode(b"".join(value.tensor.string_val))
+            elif value.tag in HPARAMS_TAGS:
+                self._hparams = self._hparams | hparams_in_summary(value)
+            elif kind == "tensor" and (number := _tensor_scalar(value)) is not None:
+                scalars.append((value.tag, number))
+        if entry is None:
+            return scalars
+        if entry.epoch != event.step:
+            raise ValueError("the journal entry is not that of its event")
+        others, errors = dict(scalars), {}
+        for phase in entry.phases:
+            others.pop(tags.tag(tags.LOSS, phase), None)
+            if (error := others.pop(tags.tag(tags.TOP1_ERROR, phase), None)) is not None:
+                errors[phase] = error
+        self._epochs.append(LoggedEpoch(entry, event.wall_time, errors))
+        return list(others.items())
+
+
+# TensorProto's number for each numeric type, with its list field and its layout as raw bytes.
+_TENSOR_TYPES = {
+    1: ("float_val", "<f4"),
+    2: ("double_val", "<f8"),
+    3: ("int_val", "<i4"),
+    9: ("int64_val", "<i8"),
+}
+
+
+def _tensor_scalar(value: Any) -> float | None:
+    # TensorBoard's make_ndarray would allocate whatever shape a damaged record claims.
+    tensor = value.tensor
+    if tensor.dtype not in _TENSOR_TYPES or any(axis.size != 1 for axis in tensor.tensor_shape.dim):
+        return None
+    list_field, layout = _TENSOR_TYPES[tensor.dtype]
+    numbers = getattr(tensor, list_field) or np.frombuffer(tensor.tensor_content, layout)
+    return float(numbers[0]) if len(numbers) == 1 else None
+
+
+def logged_epochs(files: list[FileContents]) -> list[LoggedEpoch]:
+    """A run's ended epochs in the order written, which the serial gives even where clocks disagree."""
+    by_name = sorted(files, key=lambda file: natural_order(file.name))
+    return sorted((epoch for file in by_name for epoch in file.epochs), key=lambda epoch: epoch.entry.serial)
+
+
+def read_journal(folder: RunFolder) -> list[EpochEntry]:
+    """A LossLogger run's journal entries, in the order written. Damaged records are left out."""
+    folder.read_marker()  # Refuses a newer format.
+    files = []
+    for name, stamp in list_logs(folder, []).get(folder.path, {}).items():
+        if is_event_file(name):
+            file = EventFile(folder, name)
+            file.refresh(stamp)
+            if file.failure is not None:
+                raise file.failure
+            files.append(file.contents)
+    return [epoch.entry for epoch in logged_epochs(files)]

@@ -1,0 +1,91 @@
+"""Splitting an event file into checksummed records, stepping over damage."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from tb_losscurves.storage.framing import CHECKSUM, LENGTH, masked_crc
+
+MAX_RECORD_BYTES = 256 * 2**20
+BLOCK_BYTES = 2**20
+HEADER_BYTES = LENGTH.size + CHECKSUM.size
+
+# The zero upper half of a length, followed by its checksum.
+_HEADER_MIDDLE = re.compile(rb"\0\0\0\0(?!\0\0\0\0)")
+
+
+@dataclass
+class Block:
+    """Whole records from a stretch of a file. Record i's payload is `data[starts[i]:ends[i]]`."""
+
+    data: bytes
+    starts: list[int] = field(default_factory=list)
+    ends: list[int] = field(default_factory=list)
+    consumed: int = 0
+    damaged_bytes: int = 0
+    oversized: int = 0
+    needs: int = 0  # how much to read for the record that the block cut short
+
+
+def read_blocks(
+    read: Callable[[int, int], bytes], offset: int, size: int, block_bytes: int = BLOCK_BYTES
+) -> Iterator[Block]:
+    """The records from `offset` to `size`, up to an unfinished one. `read` takes a start and an end."""
+    wanted = block_bytes
+    while size - offset >= HEADER_BYTES:
+        block = _split(read(offset, min(size, offset + wanted)), size - offset)
+        if not block.consumed and block.needs <= wanted:
+            return
+        yield block
+        offset += block.consumed
+        wanted = max(block_bytes, block.needs)
+
+
+def _split(data: bytes, left_in_file: int) -> Block:
+    block = Block(data)
+    known_headers: dict[bytes, int | None] = {}
+    checksum_at, available, position = CHECKSUM.unpack_from, len(data), 0
+    while (start := position + HEADER_BYTES) <= available:
+        header = data[position:start]
+        length = known_headers.get(header)
+        if length is None:
+            length = known_headers[header] = _checked_length(header)
+        if length is not None:
+            end = start + length
+            following = end + 4
+            if following <= available:
+                if masked_crc(data[start:end]) == checksum_at(data, end)[0]:
+                    block.starts.append(start)
+                    block.ends.append(end)
+                    position = following
+                    continue
+            elif length > MAX_RECORD_BYTES:
+                block.oversized += 1
+                position = following if following <= left_in_file else start
+                continue
+            elif available < left_in_file:
+                block.needs = following - position
+                break
+            elif _next_header(data, start) is None:
+                break  # Still being written, as far as anyone can tell.
+        # A torn record is shorter than it claims, so its length can't be used to find the next.
+        resume = _next_header(data, position + 1) or available - HEADER_BYTES + 1
+        block.damaged_bytes += resume - position
+        position = resume
+    block.consumed = position
+    return block
+
+
+def _checked_length(header: bytes) -> int | None:
+    if len(header) < HEADER_BYTES or masked_crc(header[:8]) != CHECKSUM.unpack_from(header, 8)[0]:
+        return None
+    return LENGTH.unpack_from(header)[0]
+
+
+def _next_header(data: bytes, position: int) -> int | None:
+    while match := _HEADER_MIDDLE.search(data, position + 4):
+        position = match.start() - 4
+        if _checked_length(data[position : position + HEADER_BYTES]) is not None:
+            return position
+        position += 1
+    return None

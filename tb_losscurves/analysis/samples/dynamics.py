@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tb_losscurves.analysis.samples.labels import summarise
+from tb_losscurves.analysis.samples.probability import is_cross_entropy, label_probability
 from tb_losscurves.analysis.samples.records import Records
 from tb_losscurves.analysis.samples.visits import PerSample, SampleStream, Visits
 
@@ -39,23 +40,9 @@ class Moments:
         return np.sqrt(np.maximum(self._sums["squares"] / self.count - self.mean**2, 0))
 
 
-def label_probability(visits: Visits, classes: int) -> np.ndarray:
-    """The model's probability for the given label.
-
-    That is exp(-loss) under cross-entropy. The margin bounds it whatever the loss, which keeps label
-    smoothing, focal loss and scaled losses from distorting it.
-    """
-    odds_against = np.exp(-visits["margin"])
-    highest = 1 / (1 + odds_against)
-    if "loss" not in visits:
-        return highest
-    lowest = 1 / (1 + (classes - 1) * odds_against)
-    return np.minimum(np.maximum(np.exp(-visits["loss"]), lowest), highest)
-
-
 class _Dynamics:
-    def __init__(self, columns: list[str], classes: int) -> None:
-        self._columns, self._classes = columns, classes
+    def __init__(self, columns: list[str], cross_entropy: bool) -> None:
+        self._columns, self._cross_entropy = columns, cross_entropy
         self._loss, self._margin, self._confidence, self._error = Moments(), Moments(), Moments(), Moments()
         self._state = PerSample(
             visits=np.int32(0), right=np.int32(0), forgotten=np.int32(0), was_right=False, learned=_NEVER
@@ -68,7 +55,7 @@ class _Dynamics:
             self._loss.add(visits, visits["loss"])
         if "margin" in visits:
             self._margin.add(visits, visits["margin"])
-            self._confidence.add(visits, label_probability(visits, self._classes))
+            self._confidence.add(visits, label_probability(visits, self._cross_entropy))
             self._add_outcomes(visits, visits["margin"] > 0)
         elif "prediction" in visits:
             self._add_outcomes(visits, visits["prediction"] == visits["target"])
@@ -112,5 +99,6 @@ def dynamics(records: Records) -> pd.DataFrame:
         records.require("loss")
         columns.append("loss")
     with np.errstate(all="ignore"):
-        summary, labels = summarise(stream, columns, lambda: _Dynamics(columns, records.classes))
+        cross_entropy = "margin" in columns and is_cross_entropy(records)
+        summary, labels = summarise(stream, columns, lambda: _Dynamics(columns, cross_entropy))
         return stream.frame(({} if labels is None else {"target": labels}) | summary.result())

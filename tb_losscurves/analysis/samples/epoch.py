@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tb_losscurves.analysis.samples.records import Records, to_frame
+from tb_losscurves.storage.sample_reader import Preview
+
 
 def worst_rows(losses: np.ndarray, k: int) -> np.ndarray:
     """The rows of the k largest losses, largest first. NaN is the worst of all, and ties keep their order."""
@@ -14,27 +17,51 @@ def worst_rows(losses: np.ndarray, k: int) -> np.ndarray:
     return rows[np.argsort(keys[rows], kind="stable")[:k]]
 
 
-def weights_of(table: pa.Table) -> np.ndarray:
-    return table["weight"].to_numpy().astype(float) if "weight" in table.column_names else np.ones(len(table))
+def largest_first(scores: np.ndarray) -> np.ndarray:
+    """The order of descending scores. NaN comes last, and ties keep their order."""
+    return np.argsort(-scores, kind="stable")
 
 
-def loss_share(table: pa.Table, fractions: Sequence[float]) -> dict[float, float]:
-    carried = table["loss"].to_numpy() * weights_of(table)
+def epoch_starts(table: pa.Table) -> np.ndarray:
+    """The row at which each epoch in the table begins."""
+    epochs = table["epoch"].to_numpy()
+    return np.flatnonzero(np.r_[True, epochs[1:] != epochs[:-1]])
+
+
+def hardest(records: Records, k: int) -> pd.DataFrame:
+    table = records.require("loss").one_epoch()
+    frame = to_frame([table.take(worst_rows(table["loss"].to_numpy(), k))])
+    if not records.has("id") or not (previews := records.store.previews(records.phase, frame["id"].tolist())):
+        return frame
+    found = pd.DataFrame([previews.get(each, Preview(None, None)) for each in frame["id"]], dtype=object)
+    return frame.join(found.dropna(axis="columns", how="all"))
+
+
+def loss_share(records: Records, fractions: Sequence[float]) -> dict[float, float]:
+    table = records.require("loss").one_epoch(["loss", "weight"])
+    carried = table["loss"].to_numpy()
+    if records.has("weight"):
+        carried = carried * table["weight"].to_numpy()
     carried = np.sort(carried[np.isfinite(carried)])[::-1]
-    total = carried.sum()
+    total = carried.sum(dtype=float)
     if total <= 0 or carried[-1] < 0:
         return dict.fromkeys(fractions, float("nan"))
     # Rounded first, since 0.07 * 100 is a hair over 7.
     counts = np.ceil(np.round(np.multiply(fractions, len(carried)), 6)).astype(int)
     return {
-        share: float(carried[:count].sum() / total) for share, count in zip(fractions, counts, strict=True)
+        share: float(carried[:count].sum(dtype=float) / total)
+        for share, count in zip(fractions, counts, strict=True)
     }
 
 
-def loss_quantiles(table: pa.Table, quantiles: Sequence[float]) -> pd.DataFrame:
+def loss_quantiles(records: Records, quantiles: Sequence[float]) -> pd.DataFrame:
+    tables = records.require("loss").all_epochs(["epoch", "loss"])
+    return pd.concat([_quantiles(table, quantiles) for table in tables])
+
+
+def _quantiles(table: pa.Table, quantiles: Sequence[float]) -> pd.DataFrame:
     """Quantiles of the finite losses of each epoch in the table, interpolated as NumPy does by default."""
-    epochs, losses = table["epoch"].to_numpy(), table["loss"].to_numpy()
-    starts = np.flatnonzero(np.r_[True, epochs[1:] != epochs[:-1]])
+    starts, losses = epoch_starts(table), table["loss"].to_numpy()
     finite = np.isfinite(losses)
     ordered = np.where(finite, losses, np.nan)
     for start, end in zip(starts.tolist(), [*starts[1:].tolist(), len(ordered)], strict=True):
@@ -46,10 +73,13 @@ def loss_quantiles(table: pa.Table, quantiles: Sequence[float]) -> pd.DataFrame:
         ordered[starts[:, None] + side(ranks).astype(int)].astype(float) for side in (np.floor, np.ceil)
     )
     values = below + (above - below) * (ranks % 1)
-    return pd.DataFrame(values, index=pd.Index(epochs[starts], name="epoch"), columns=list(quantiles))
+    return pd.DataFrame(
+        values, index=pd.Index(table["epoch"].take(starts).to_numpy(), name="epoch"), columns=list(quantiles)
+    )
 
 
-def by_class(table: pa.Table) -> pd.DataFrame:
+def by_class(records: Records) -> pd.DataFrame:
+    table = records.require("classes").one_epoch(["target", "prediction", "loss"])
     targets = table["target"].to_numpy()
     rows, classes = pd.factorize(targets, sort=True)
     count = np.bincount(rows)
@@ -61,7 +91,8 @@ def by_class(table: pa.Table) -> pd.DataFrame:
     return frame
 
 
-def confused_pairs(table: pa.Table, k: int) -> pd.DataFrame:
+def confused_pairs(records: Records, k: int) -> pd.DataFrame:
+    table = records.require("classes").one_epoch(["target", "prediction"])
     targets, predictions = table["target"].to_numpy(), table["prediction"].to_numpy()
     wrong = targets != predictions
     # Two int32 classes side by side make one int64, which needs no classes-by-classes matrix.

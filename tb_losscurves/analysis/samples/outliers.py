@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tb_losscurves.analysis.samples.dynamics import dynamics
-from tb_losscurves.analysis.samples.epoch import worst_rows
+from tb_losscurves.analysis.samples.epoch import largest_first, worst_rows
 from tb_losscurves.analysis.samples.records import Records
 from tb_losscurves.analysis.samples.visits import PerSample, SampleStream
 
@@ -21,42 +21,49 @@ def value_outliers(records: Records) -> pd.DataFrame:
     """
     stream = SampleStream(records)
     with np.errstate(all="ignore"):
-        targets, predictions = _targets_and_mean_predictions(stream)
-        if records.has("loss") and np.isin(targets, (0, 1)).all():
-            return loss_outliers(records)  # labels of a task that was not told, not quantities
-        expected = np.column_stack(
-            [_robust_line(x, y) for x, y in zip(predictions.T, targets.T, strict=True)]
+        latest, targets, predictions = _mean_values(stream)
+        if records.task != "regression" and records.has("loss") and _look_like_labels(latest):
+            return loss_outliers(records)
+        lines = [_robust_line(x, y) for x, y in zip(predictions.T, targets.T, strict=True)]
+        residuals = targets - np.column_stack(lines)
+        scores = np.max(list(map(_in_deviations, np.abs(residuals).T, targets.T)), axis=0)
+        scores[~np.isfinite(latest).all(axis=1)] = np.inf
+        target, suggested = (
+            each[:, 0] if len(lines) == 1 else list(each) for each in (latest, latest - residuals)
         )
-        distances = np.abs(targets - expected)
-        scores = np.max([_in_deviations(*pair) for pair in zip(distances.T, targets.T, strict=True)], axis=0)
-    scores[~np.isfinite(targets).all(axis=1)] = np.inf
-    target, suggested = (each[:, 0] if each.shape[1] == 1 else list(each) for each in (targets, expected))
     columns = {"score": scores, "target": target, "suggested": suggested}
-    return stream.frame(
-        columns | {"likely_wrong": scores > OUTLIER_DEVIATIONS}, np.argsort(-scores, kind="stable")
-    )
+    return stream.frame(columns | {"likely_wrong": scores > OUTLIER_DEVIATIONS}, largest_first(scores))
 
 
 def loss_outliers(records: Records) -> pd.DataFrame:
     """Rank by mean loss. Nothing here tells a wrong label from a hard sample, so none is called wrong."""
-    table = dynamics(records.require("loss"))
+    table = dynamics(records.require("id", "loss"))
     ranked = table.iloc[worst_rows(table["mean_loss"].to_numpy(), len(table))].reset_index(drop=True)
     return pd.DataFrame(
         {"id": ranked["id"], "score": ranked["mean_loss"], "target": ranked.get("target"), "suggested": None}
     )
 
 
-def _targets_and_mean_predictions(stream: SampleStream) -> tuple[np.ndarray, np.ndarray]:
-    outputs = getattr(stream.records.schema.field("target").type, "list_size", 1)
-    state = PerSample(target=np.zeros(outputs), total=np.zeros(outputs), count=np.zeros(outputs, np.int32))
+def _mean_values(stream: SampleStream) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each sample's latest target, mean target and mean prediction. Augmentation can move a target."""
+    zeros = np.zeros(getattr(stream.records.schema.field("target").type, "list_size", 1))
+    state = PerSample(latest=zeros, target=zeros, prediction=zeros, count=zeros.astype(np.int32))
     for visits in stream.visits(["target", "prediction"]):
         state.grow(visits.end)
-        predictions = visits["prediction"].reshape(-1, outputs)
-        finite = np.isfinite(predictions)
-        visits.fold(state["total"], np.where(finite, predictions, 0))
+        targets, predictions = (visits[name].reshape(-1, len(zeros)) for name in ("target", "prediction"))
+        state["latest"][visits.samples] = visits.last(targets)
+        finite = np.isfinite(targets - predictions)
+        if not finite.all():
+            targets, predictions = np.where(finite, targets, 0), np.where(finite, predictions, 0)
+        visits.fold(state["target"], targets)
+        visits.fold(state["prediction"], predictions)
         visits.fold(state["count"], finite)
-        state["target"][visits.samples] = visits.last(visits["target"].reshape(-1, outputs))
-    return state["target"], state["total"] / state["count"]
+    return state["latest"], state["target"] / state["count"], state["prediction"] / state["count"]
+
+
+def _look_like_labels(targets: np.ndarray) -> bool:
+    """Yes-or-no or soft labels, which are stored as values when the task was not told."""
+    return bool(np.isin(targets, (0, 1)).all() or np.allclose(targets.sum(axis=1), 1, atol=0.01))
 
 
 def _robust_line(x: np.ndarray, y: np.ndarray) -> np.ndarray:

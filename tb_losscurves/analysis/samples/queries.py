@@ -1,17 +1,22 @@
-"""The questions that a run answers from its per-sample records."""
+"""The questions that a run answers from its per-sample records.
+
+Every run inherits these, so what needs pandas or Arrow is imported only when a question is asked.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
+from tb_losscurves.analysis.samples.errors import NotRecorded
+from tb_losscurves.analysis.samples.names import with_names
 
-from tb_losscurves.analysis.samples import epoch as within_epoch
-from tb_losscurves.analysis.samples.dynamics import dynamics
-from tb_losscurves.analysis.samples.outliers import loss_outliers, value_outliers
-from tb_losscurves.analysis.samples.records import NotRecorded, Records, name_classes, to_frame
-from tb_losscurves.analysis.samples.suspects import wrong_labels
-from tb_losscurves.storage.sample_reader import Id, Preview, SampleStore
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tb_losscurves.analysis.samples.records import Records
+    from tb_losscurves.storage.sample_reader import Id, Preview, SampleStore
 
 
 class SampleQueries:
@@ -26,14 +31,11 @@ class SampleQueries:
 
     def samples(self, phase: str, epoch: int | None = None) -> pd.DataFrame:
         """One row a sample and epoch, for one epoch or all of them."""
-        records = self._records(phase, epoch)
-        return to_frame(list(self.store.tables(phase, records.epochs if epoch is None else [epoch])))
+        return self._records(phase, epoch).rows(None if epoch is None else [epoch])
 
     def history(self, phase: str, ids: Id | Iterable[Id]) -> pd.DataFrame:
         """The rows of `samples` for one id or a few, in epoch order. Other samples are not loaded."""
-        self._records(phase).require("id")
-        tables = list(self.store.tables(phase, ids=_id_list(ids)))
-        return to_frame([table for table in tables if len(table)] or tables[-1:])
+        return self._records(phase).require("id").rows(ids=_id_list(ids))
 
     def previews(self, phase: str, ids: Id | Iterable[Id] | None = None) -> dict[Any, Preview]:
         """What `track(preview=...)` stored, by id. Each has an `image` (PNG bytes) or a `text`."""
@@ -41,54 +43,55 @@ class SampleQueries:
 
     def hardest(self, phase: str, k: int = 20, epoch: int | None = None) -> pd.DataFrame:
         """An epoch's k highest losses, NaN first, with `image` and `text` where previews exist."""
-        records = self._records(phase, epoch).require("loss")
-        table = records.one_epoch()
-        frame = to_frame([table.take(within_epoch.worst_rows(table["loss"].to_numpy(), _count(k)))])
-        if records.has("id") and (previews := self.previews(phase, frame["id"])):
-            found = [previews.get(each, Preview(None, None)) for each in frame["id"]]
-            frame = frame.join(pd.DataFrame(found, dtype=object).dropna(axis="columns", how="all"))
-        return self._with_names(frame)
+        from tb_losscurves.analysis.samples.epoch import hardest
+
+        return with_names(hardest(self._records(phase, epoch), _count(k)), self.class_names)
 
     def loss_share(
         self, phase: str, fractions: Sequence[float] = (0.01, 0.05), epoch: int | None = None
     ) -> dict[float, float]:
         """The share of an epoch's finite loss that its worst samples carry. NaN if any loss is negative."""
-        table = self._records(phase, epoch).require("loss").one_epoch(["loss", "weight"])
-        return within_epoch.loss_share(table, _fractions(fractions))
+        from tb_losscurves.analysis.samples.epoch import loss_share
+
+        return loss_share(self._records(phase, epoch), _fractions(fractions))
 
     def loss_quantiles(
         self, phase: str, quantiles: Sequence[float] = (0.25, 0.5, 0.75, 0.95, 0.99)
     ) -> pd.DataFrame:
         """Quantiles of the finite per-sample losses, indexed by epoch, with a column for each quantile."""
-        tables = self._records(phase).require("loss").all_epochs(["epoch", "loss"])
-        return pd.concat([within_epoch.loss_quantiles(table, _fractions(quantiles)) for table in tables])
+        from tb_losscurves.analysis.samples.epoch import loss_quantiles
+
+        return loss_quantiles(self._records(phase), _fractions(quantiles))
 
     def by_class(self, phase: str, epoch: int | None = None) -> pd.DataFrame:
         """One row a class: `target, count, loss, wrong, error`."""
-        table = self._records(phase, epoch).require("classes").one_epoch(["target", "prediction", "loss"])
-        return self._with_names(within_epoch.by_class(table))
+        from tb_losscurves.analysis.samples.epoch import by_class
+
+        return with_names(by_class(self._records(phase, epoch)), self.class_names)
 
     def confused_pairs(self, phase: str, k: int = 10, epoch: int | None = None) -> pd.DataFrame:
         """The k commonest mistakes: `target, prediction, count`, and their `share` of that target."""
-        table = self._records(phase, epoch).require("classes").one_epoch(["target", "prediction"])
-        return self._with_names(within_epoch.confused_pairs(table, _count(k)))
+        from tb_losscurves.analysis.samples.epoch import confused_pairs
+
+        return with_names(confused_pairs(self._records(phase, epoch), _count(k)), self.class_names)
 
     def dynamics(self, phase: str) -> pd.DataFrame:
         """One row a sample, by id: its mean loss, confidence, when it was learned, how often forgotten."""
-        return self._with_names(dynamics(self._records(phase)))
+        from tb_losscurves.analysis.samples.dynamics import dynamics
+
+        return with_names(dynamics(self._records(phase)), self.class_names)
 
     def suspects(self, phase: str = "train") -> pd.DataFrame:
         """Every sample, likeliest wrong label first: `id, score, target, suggested`.
 
         Classifiers and regressions also get `likely_wrong`, which marks as many rows as are estimated wrong.
         """
-        records = self._records(phase).require("id")
-        if records.has("classes", "margin"):
-            return self._with_names(wrong_labels(records))
-        return self._with_names(value_outliers(records) if records.has("values") else loss_outliers(records))
+        from tb_losscurves.analysis.samples.suspects import suspects
+
+        return with_names(suspects(self._records(phase)), self.class_names)
 
     def estimate_wrong_labels(self, phase: str = "train") -> int:
-        """How many labels are wrong; for a regression, how many targets are outliers."""
+        """How many of the stored samples' labels are wrong; for a regression, how many are outliers."""
         suspects = self.suspects(phase)
         if "likely_wrong" not in suspects:
             raise NotRecorded(
@@ -98,21 +101,15 @@ class SampleQueries:
         return int(suspects["likely_wrong"].sum())
 
     def _records(self, phase: str, epoch: int | None = None) -> Records:
-        return Records(self.name, self.store, phase, epoch)
+        from tb_losscurves.analysis.samples.records import Records
 
-    def _with_names(self, frame: pd.DataFrame) -> pd.DataFrame:
-        for column in ("target", "prediction", "suggested"):
-            if self.class_names and column in frame and pd.api.types.is_integer_dtype(frame[column]):
-                rows, classes = pd.factorize(frame[column])
-                names = pd.Series(name_classes(classes, self.class_names)).array.take(rows)
-                frame.insert(list(frame).index(column) + 1, f"{column}_name", names)
-        return frame
+        return Records(self.name, self.store, phase, epoch)
 
 
 def _id_list(ids: Any) -> list[Id]:
     listed = ids.tolist() if hasattr(ids, "tolist") else ids
     listed = [listed] if isinstance(listed, str) or not isinstance(listed, Iterable) else list(listed)
-    if not all(isinstance(each, str | int | np.integer) for each in listed):
+    if not all(isinstance(each, str | Integral) for each in listed):
         raise TypeError("Sample ids are integers or strings.")
     return listed
 

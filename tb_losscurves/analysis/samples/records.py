@@ -1,12 +1,17 @@
 """One phase's records, with a clear refusal when a question needs something that the run did not store."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tb_losscurves.storage.sample_reader import SampleStore
+from tb_losscurves.analysis.samples.errors import NotRecorded
+from tb_losscurves.storage.sample_reader import Id, SampleStore
+
+BLOCK_ROWS = 1 << 16  # small enough for a block's temporary arrays to stay in the CPU's cache
+_LONG_EPOCH = 2000  # rows; below this, the cost of a NumPy call outweighs its work
 
 _REMEDIES = {
     "id": (
@@ -22,10 +27,6 @@ _REMEDIES = {
         "targets, and set `task=` where the tensors do not show it."
     ),
 }
-
-
-class NotRecorded(ValueError):
-    """The run did not store what the question needs. The message says how to store it."""
 
 
 class Records:
@@ -58,6 +59,10 @@ class Records:
         stated = self.store.phases[self.phase][self.epoch].classes
         return stated if isinstance(stated, int) and 2 < stated < 2**31 else 2
 
+    @property
+    def task(self) -> str | None:
+        return self.store.phases[self.phase][self.epoch].task
+
     def has(self, *needs: str) -> bool:
         """Whether each column is stored. "classes" and "values" are the two kinds of target."""
         stored = set(self.schema.names)
@@ -75,13 +80,47 @@ class Records:
     def one_epoch(self, columns: Sequence[str] | None = None) -> pa.Table:
         return next(self.store.tables(self.phase, [self.epoch], columns))
 
+    def rows(self, epochs: Sequence[int] | None = None, ids: Sequence[Id] | None = None) -> pd.DataFrame:
+        tables = list(self.store.tables(self.phase, epochs, ids=ids))
+        return to_frame([table for table in tables if len(table)] or tables[-1:])
+
     def all_epochs(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        """These columns, a file at a time, leaving out a launch that lacked one or gave it another type."""
-        for table in self.store.tables(self.phase, self.epochs, columns):
-            if table.column_names == list(columns) and all(
-                _comparable(field.type, self.schema.field(field.name).type) for field in table.schema
-            ):
+        """These columns in time order: each table is one long epoch, or many short ones.
+
+        A launch that lacked one of the columns, or gave it another type, is left out.
+        """
+        wanted = pa.schema([self.schema.field(name) for name in columns])
+        short: list[pa.Table] = []
+        short_rows = 0
+        for table in self._epoch_tables(wanted):
+            if short and (len(table) >= _LONG_EPOCH or short_rows >= BLOCK_ROWS):
+                yield pa.concat_tables(short, promote_options="permissive").combine_chunks()
+                short, short_rows = [], 0
+            if len(table) >= _LONG_EPOCH:
                 yield table
+            else:
+                short.append(table)
+                short_rows += len(table)
+        if short:
+            yield pa.concat_tables(short, promote_options="permissive").combine_chunks()
+
+    def _epoch_tables(self, wanted: pa.Schema) -> Iterator[pa.Table]:
+        """A table for each file, or for each of its epochs if they are long."""
+        entries = self.store.phases[self.phase]
+        files = groupby((entries[epoch] for epoch in self.epochs), key=lambda entry: entry.file)
+        tables = self.store.tables(self.phase, self.epochs, wanted.names)
+        for table, (_, sharing) in zip(tables, files, strict=True):
+            if table.column_names != wanted.names or not all(
+                map(_comparable, table.schema.types, wanted.types)
+            ):
+                continue
+            sizes = [entry.rows for entry in sharing]
+            sizes = sizes if len(table) >= _LONG_EPOCH * len(sizes) else [len(table)]
+            yield from (
+                table.slice(end - size, size)
+                for end, size in zip(accumulate(sizes), sizes, strict=True)
+                if size
+            )
 
 
 def _comparable(one: pa.DataType, other: pa.DataType) -> bool:
@@ -103,11 +142,3 @@ def to_frame(tables: Sequence[pa.Table]) -> pd.DataFrame:
         frame = pd.concat([table.to_pandas() for table in tables], ignore_index=True)
     first = [name for name in ("id", "epoch", "loss") if name in frame]
     return frame[first + [name for name in frame if name not in (*first, "serial")]]
-
-
-def name_classes(
-    classes: Sequence[int] | np.ndarray | pd.Series, class_names: Sequence[str] | None
-) -> list[str]:
-    """Each class's name, or its number as text where it has none."""
-    names = class_names or ()
-    return [names[each] if 0 <= each < len(names) else str(each) for each in np.asarray(classes).tolist()]

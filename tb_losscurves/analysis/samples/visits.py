@@ -3,7 +3,7 @@
 A visit is one row: one sample, seen once. Samples are numbered in the order in which they first appear.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tb_losscurves.analysis.samples.records import Records, to_array
-
-BLOCK_ROWS = 1 << 16  # small enough for a block's temporary arrays to stay in the CPU's cache
+from tb_losscurves.analysis.samples.records import BLOCK_ROWS, Records, to_array
 
 
 class Visits:
@@ -78,6 +76,31 @@ class Visits:
         carried[self.samples] = self.last(values)
         return previous
 
+    def vote(self, leaders: np.ndarray, leads: np.ndarray, choices: np.ndarray, weights: np.ndarray) -> None:
+        """Advance each sample's weighted Boyer-Moore vote, which finds a majority choice with one counter."""
+        if self._starts is None:
+            leader, lead = leaders[self.samples], leads[self.samples]
+            _cast_votes(leader, lead, choices, weights)
+            leaders[self.samples], leads[self.samples] = leader, lead
+            return
+        # With the longest groups first, the samples that have an n-th visit are a prefix.
+        sizes = np.diff(self._starts, append=len(choices))
+        starts = self._starts[np.argsort(-sizes)]
+        samples = self.numbers[starts]
+        leader, lead = leaders[samples], leads[samples]
+        for turn, voters in enumerate((len(sizes) - np.cumsum(np.bincount(sizes))[:-1]).tolist()):
+            rows = starts[:voters] + turn
+            _cast_votes(leader[:voters], lead[:voters], choices[rows], weights[rows])
+        leaders[samples], leads[samples] = leader, lead
+
+
+def _cast_votes(leader: np.ndarray, lead: np.ndarray, choices: np.ndarray, weights: np.ndarray) -> None:
+    # Arithmetic, since np.where stalls on a condition that the CPU cannot predict.
+    gaps = choices - leader
+    lead += np.copysign(weights, -np.abs(gaps), dtype=weights.dtype, casting="unsafe")
+    leader += gaps * (lead < 0)
+    np.abs(lead, out=lead)
+
 
 class PerSample:
     """Named arrays with an entry for each sample, which grow as samples appear."""
@@ -101,9 +124,13 @@ class PerSample:
 
 
 class SampleStream:
-    """Reads a phase's visits in time order, any number of times, and numbers its samples."""
+    """Reads a phase's visits in time order, any number of times, and numbers its samples.
 
-    def __init__(self, records: Records) -> None:
+    `weigh` takes a table of whole epochs with their margins, and gives the visits' `weight`.
+    """
+
+    def __init__(self, records: Records, weigh: Callable[[pa.Table], np.ndarray] | None = None) -> None:
+        self._weigh = weigh
         self.records = records.require("id")
         self.ids: pa.Array = pa.array([], records.schema.field("id").type)
         self._last: tuple[pa.ChunkedArray, np.ndarray] | None = None
@@ -112,9 +139,11 @@ class SampleStream:
     def visits(self, columns: Sequence[str]) -> Iterator[Visits]:
         for table in self.records.all_epochs(["id", *columns]):
             numbers = self._numbers(table["id"])
+            if self._weigh and "margin" in columns:
+                table = table.append_column("weight", pa.array(self._weigh(table)))
             for start in range(0, len(table), BLOCK_ROWS):
                 block = table.slice(start, BLOCK_ROWS)
-                values = {name: to_array(block[name]) for name in columns}
+                values = {name: to_array(block[name]) for name in block.column_names[1:]}
                 yield Visits(numbers[start : start + BLOCK_ROWS], values)
 
     def frame(self, columns: dict[str, Any], order: np.ndarray | None = None) -> pd.DataFrame:

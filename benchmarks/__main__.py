@@ -8,7 +8,9 @@ MODULES = ["writing", "hooks", "reading", "history", "dashboard", "retrieval"]
 
 def main() -> None:
     for name in sys.argv[1:] or MODULES:
-        print(f"\n## {name}\n\n| Work | Ours | Against | Theirs | Ratio | Target |\n|---|---|---|---|---|---|")
+        print(
+            f"\n## {name}\n\n| Work | Ours | Against | Theirs | Ratio | Target |\n|---|---|---|---|---|---|"
+        )
         sys.stdout.flush()
         subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
 

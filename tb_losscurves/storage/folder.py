@@ -1,6 +1,7 @@
 """A run's folder, local or remote: the names of its files, and its format version."""
 
 import json
+import re
 from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any
@@ -50,6 +51,22 @@ class RunFolder:
 
     def file(self, name: str) -> str:
         return f"{self.path}/{name}"
+
+    def prepare(self) -> dict[str, int]:
+        """Make the folder if it is missing, and give the size of each thing in it, by name."""
+        self.fs.makedirs(self.path, exist_ok=True)
+        self.fs.invalidate_cache(self.path)
+        try:
+            listing = self.fs.ls(self.path, detail=True)
+        except FileNotFoundError:  # an object store has no empty folders
+            return {}
+        return {item["name"].rpartition("/")[2]: item["size"] for item in listing}
+
+    def next_file_number(self) -> int:
+        """One past every sample and preview file, those of epochs that were never finished included."""
+        names = [name for kind in ("samples", "previews") for name in self.fs.find(self.file(kind))]
+        numbers = [int(match[1]) for name in names if (match := re.search(r"/(\d+)\.parquet$", name))]
+        return max(numbers, default=-1) + 1
 
     def sample_file(self, phase: str, number: int) -> str:
         return self._table_file("samples", phase, number)

@@ -5,7 +5,7 @@ Sample files are written before the event that points to them, so curves and sam
 
 import json
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, get_type_hints
 
 from tb_losscurves.storage.folder import FormatError
 
@@ -22,6 +22,9 @@ class PhaseEntry(NamedTuple):
     partial: str | None = None  # says which ranks are missing, where the numbers cover only some
 
 
+_FIELD_TYPES = tuple(get_type_hints(PhaseEntry).values())
+
+
 class EpochEntry(NamedTuple):
     epoch: int
     serial: int  # counts every ended epoch of the run, superseded ones too
@@ -34,9 +37,13 @@ class EpochEntry(NamedTuple):
     def decode(cls, payload: bytes) -> "EpochEntry":
         try:
             epoch, serial, phases = json.loads(payload)
-            return cls(int(epoch), int(serial), {name: PhaseEntry(*row) for name, row in phases.items()})
-        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+            entry = cls(epoch, serial, {name: PhaseEntry(*row) for name, row in phases.items()})
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise FormatError(f"damaged journal entry: {error}") from error
+        is_sound = type(epoch) is type(serial) is int and 0 <= epoch < 1 << 63 and 0 <= serial < 1 << 63
+        if not (is_sound and all(all(map(isinstance, row, _FIELD_TYPES)) for row in entry.phases.values())):
+            raise FormatError("damaged journal entry: a field has the wrong type")
+        return entry
 
 
 def current_epochs(entries: Iterable[EpochEntry]) -> dict[str, dict[int, PhaseEntry]]:

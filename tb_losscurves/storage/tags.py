@@ -4,6 +4,7 @@ LOSS = "loss"
 TOP1_ERROR = "top1_error"
 SAMPLE_LOSS = "sample_loss"
 PREDICTIONS = "predictions"
+PARTIAL = "partial"
 
 # A string tensor that holds the epoch's journal entry. Stock TensorBoard shows nothing for it.
 JOURNAL = "_losscurves_/epoch"

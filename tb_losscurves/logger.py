@@ -1,0 +1,276 @@
+"""LossLogger: a SummaryWriter that also logs exact epoch curves, per-sample losses and figures."""
+
+import os
+import sys
+import time
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from multiprocessing.util import Finalize
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.tensorboard import FileWriter, SummaryWriter, summary
+
+from tb_losscurves.epochs import Epochs
+from tb_losscurves.event_route import EventRoute, RoutedWriter
+from tb_losscurves.messages import warn
+from tb_losscurves.recording.arrays import as_array, to_host
+from tb_losscurves.recording.class_names import as_class_names
+from tb_losscurves.recording.form import TASKS, Hints
+from tb_losscurves.recording.previews import Preview
+from tb_losscurves.recording.ranks import Ranks
+from tb_losscurves.recording.recorder import Recorder
+from tb_losscurves.recording.summary import EpochSummary
+from tb_losscurves.recording.thinning import Thinning
+from tb_losscurves.recording.tracking import Item, TrackedLoader
+from tb_losscurves.recording.watching import Watched, Watcher
+from tb_losscurves.run_output import RunOutput
+from tb_losscurves.storage.encoding import SHARED_CHARTS, image_summary
+from tb_losscurves.storage.folder import RunFolder
+from tb_losscurves.storage.hparams import flatten
+
+Points = tuple[Any, Any]
+_open_runs: "weakref.WeakValueDictionary[str, Epochs]" = weakref.WeakValueDictionary()
+
+
+class LossLogger(SummaryWriter):
+    """Logs a training run. It replaces a SummaryWriter in place.
+
+    Args:
+        log_dir: A folder or fsspec URL. If it holds a run, the next free sibling is used.
+        hparams: A dict, dataclass or namespace, nested as you like.
+        resume: Continue the run in `log_dir`, with its epoch count and best loss.
+        task: "multiclass", "binary", "multilabel" or "regression", where the tensors do not show it.
+        class_names: A name for each class: a sequence, or a mapping between names and numbers.
+        figure_every: Epochs between figures, or 0 for none. By default they take about 2% of the time.
+        monitor: The phase whose loss decides `is_best`. By default validation, or else training.
+        ignore_index: The target of positions that do not count. By default -100.
+        class_dim: Which dimension of dense outputs holds the classes, where the shapes do not show it.
+        from_logits: Whether binary scores are logits or probabilities. By default their values tell.
+        store_samples: False keeps no per-sample records, and a fraction keeps that share of the ids.
+        store_every: Epochs between stored per-sample records.
+        distributed: False keeps this logger to its own process in a torch.distributed job.
+    """
+
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str] | None = None,
+        comment: str = "",
+        purge_step: int | None = None,
+        max_queue: int = 10,
+        flush_secs: float = 120,
+        filename_suffix: str = "",
+        *,
+        hparams: Any = None,
+        resume: bool = False,
+        task: str | None = None,
+        class_names: Sequence[str] | Mapping[Any, Any] | None = None,
+        figure_every: int | None = None,
+        monitor: str | None = None,
+        ignore_index: int | None = None,
+        class_dim: int | None = None,
+        from_logits: bool | None = None,
+        store_samples: bool | float = True,
+        store_every: int = 1,
+        distributed: bool = True,
+    ) -> None:
+        if task is not None and task not in TASKS:
+            raise ValueError(f"task must be one of {', '.join(TASKS)}, not {task!r}.")
+        if class_dim not in (None, 1, -1):
+            raise ValueError(f"class_dim must be 1 or -1, not {class_dim!r}.")
+        if resume and not log_dir:
+            raise ValueError("resume=True needs the log_dir of the run to continue.")
+        self._wanted = wanted = RunFolder.at(log_dir or f"runs/{time.strftime('%b%d_%H-%M-%S')}{comment}")
+        open_output = partial(
+            RunOutput,
+            hparams={} if hparams is None else flatten(hparams),
+            class_names=as_class_names(class_names),
+            figure_every=figure_every,
+            thinning=Thinning(float(store_samples), store_every),
+            suffix=filename_suffix,
+        )
+        ranks = Ranks.find() if distributed else None
+        output = None
+        if ranks is None or ranks.rank == 0:
+            if resume and (earlier := _open_runs.get(str(wanted))):  # a notebook cell, run again
+                earlier.close(end_open_epoch=False)
+            output = open_output(wanted, resume=resume, purge_step=purge_step)
+        self._recorder = Recorder(Hints(task, ignore_index, class_dim, from_logits))
+        self._epochs = Epochs(self._recorder, output, ranks, monitor)
+        self._events = EventRoute(self._epochs, partial(open_output, resume=True, purge_step=None))
+        self._exceptions_at_start = _exceptions()
+        # Unlike atexit, this also runs when the logger is collected and when a spawned process ends.
+        Finalize(self, _close_forgotten, (self._events, self._exceptions_at_start), exitpriority=10)
+        super().__init__(str(wanted), comment, None, max_queue, flush_secs, filename_suffix)
+        if output is not None:
+            _open_runs[str(output.folder)] = self._epochs
+            if output.folder != wanted:
+                warn(
+                    f"{wanted} already holds a run, so this one goes to {output.folder}. resume=True continues it."
+                )
+
+    @property
+    def log_dir(self) -> str:
+        """The folder in use. On other ranks, rank 0's."""
+        if self._epochs.output is not None:
+            return str(self._epochs.output.folder)
+        start = self._epochs.leader_start()
+        return str(self._wanted) if start is None else start.folder
+
+    @log_dir.setter
+    def log_dir(self, log_dir: str) -> None:
+        """SummaryWriter sets it, but the folder is settled by then."""
+
+    @property
+    def epoch(self) -> int:
+        """The number that `end_epoch()` will give the open epoch."""
+        return self._epochs.next_epoch
+
+    def add_batch(
+        self,
+        phase: str,
+        losses: Any,
+        outputs: Any = None,
+        targets: Any = None,
+        *,
+        ids: Any = None,
+        weights: Any = None,
+    ) -> None:
+        """Record a batch without waiting for its device.
+
+        Args:
+            phase: Any name, such as "train" or "val".
+            losses: One a sample, several a sample (they are averaged), or the batch's mean.
+            outputs: The model's scores or values, for the top-1 error and the figure.
+            targets: What the outputs should be.
+            ids: An integer or string for each sample. Inside `track`, they default to the data set's indices.
+            weights: The mean's denominators. The epoch's loss is the sum of losses over the sum of weights.
+        """
+        self._recorder.add(phase, losses, outputs, targets, ids, weights)
+
+    def end_epoch(self, epoch: int | None = None) -> EpochSummary:
+        """End every phase that received batches. In a distributed job, call it on every rank."""
+        return self._epochs.end(epoch)
+
+    def watch(self, criterion: Watched) -> Watched:
+        """Record this criterion's per-sample losses inside `track`. Use the function that it returns."""
+        return self._watcher().watch(criterion)
+
+    def track(
+        self, loader: Iterable[Item], phase: str, *, preview: Preview = None, progress: bool | None = None
+    ) -> TrackedLoader[Item]:
+        """The loader's batches, unchanged, each known to the logger by its phase and its data set indices.
+
+        Args:
+            preview: True stores the first picture or text of the hardest samples. A function is given
+                `dataset[i]`, and returns the picture or text to store.
+            progress: Whether to show a bar. By default there is one on a terminal and in a notebook.
+        """
+        progress = False if progress is None and self._epochs.output is None else progress
+        return TrackedLoader(self._recorder, loader, phase, preview, progress)
+
+    def add_fit_figure(
+        self,
+        tag: str,
+        *,
+        train: Points | None = None,
+        test: Points | None = None,
+        predictions: Points | None = None,
+        global_step: int | None = None,
+    ) -> None:
+        """Draw a model with one input: train points, test points and predictions, each as `(x, y)`."""
+        from tb_losscurves.figures.regression import fit_figure
+
+        series = {"train": train, "test": test, "predictions": predictions}
+        picture = fit_figure({name: _as_points(name, points) for name, points in series.items()})
+        self._get_file_writer().add_summary(image_summary(tag, *picture), global_step)
+
+    def add_scalar(self, tag: str, scalar_value: Any, *args: Any, **kwargs: Any) -> None:
+        super().add_scalar(tag, _widened(scalar_value), *args, **kwargs)
+
+    def add_histogram(self, tag: str, values: Any, *args: Any, **kwargs: Any) -> None:
+        super().add_histogram(tag, _widened(values), *args, **kwargs)
+
+    def add_custom_scalars(self, layout: dict) -> None:
+        super().add_custom_scalars(SHARED_CHARTS | layout)  # a run has one layout
+
+    # The next two write sub-runs, as SummaryWriter's do, but through the thread that survives disk faults.
+
+    def add_scalars(
+        self,
+        main_tag: str,
+        tag_scalar_dict: dict,
+        global_step: int | None = None,
+        walltime: float | None = None,
+    ) -> None:
+        for tag, value in tag_scalar_dict.items():
+            writer = RoutedWriter(self._events, f"{main_tag.replace('/', '_')}_{tag}")
+            writer.add_summary(summary.scalar(main_tag, _widened(value)), global_step, walltime)
+
+    def add_hparams(
+        self,
+        hparam_dict: dict,
+        metric_dict: dict,
+        hparam_domain_discrete: dict | None = None,
+        run_name: str | None = None,
+        global_step: int | None = None,
+    ) -> None:
+        writer = RoutedWriter(self._events, run_name or str(time.time()))
+        metrics = [summary.scalar(tag, _widened(value)) for tag, value in metric_dict.items()]
+        for part in [*summary.hparams(hparam_dict, metric_dict, hparam_domain_discrete), *metrics]:
+            writer.add_summary(part, global_step)
+
+    def add_embedding(self, *args: Any, **kwargs: Any) -> None:
+        if self._epochs.output is not None:
+            super().add_embedding(*args, **kwargs)
+
+    def flush(self) -> None:
+        """Wait until every ended epoch and every event has been written."""
+        self._events.flush()
+
+    def close(self) -> None:
+        """End the open epoch, unless an exception is being handled, and write everything."""
+        self._events.close(end_open_epoch=_exceptions()[0] in (id(None), self._exceptions_at_start[0]))
+
+    def __enter__(self) -> "LossLogger":
+        return self
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A LossLogger cannot be pickled or copied. Make one in each process that trains.")
+
+    def _watcher(self) -> Watcher:
+        self._recorder.check_usable()
+        self._epochs.watcher = self._epochs.watcher or Watcher(self._recorder)
+        return self._epochs.watcher
+
+    def _get_file_writer(self) -> FileWriter:
+        if self.file_writer is None:
+            self.file_writer = RoutedWriter(self._events)
+        return self.file_writer
+
+
+def _exceptions() -> tuple[int, int]:
+    """The identities of the exception being handled, and of the last one that nothing caught."""
+    return id(sys.exc_info()[1]), id(getattr(sys, "last_value", None))
+
+
+def _close_forgotten(events: EventRoute, exceptions_at_start: tuple[int, int]) -> None:
+    events.close(end_open_epoch=set(_exceptions()) <= {id(None), *exceptions_at_start})
+
+
+def _widened(value: Any) -> Any:
+    """SummaryWriter would squeeze bfloat16 into float16's range."""
+    return value.float() if isinstance(value, torch.Tensor) and value.dtype == torch.bfloat16 else value
+
+
+def _as_points(name: str, points: Points | None) -> tuple[np.ndarray, np.ndarray] | None:
+    if points is None:
+        return None
+    x, y = (to_host(as_array(values, name)).reshape(-1) for values in points)
+    if len(x) != len(y):
+        raise ValueError(
+            f"{name} has {len(x)} x values and {len(y)} y values. The figure is for one input and output."
+        )
+    return x, y

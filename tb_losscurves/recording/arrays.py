@@ -1,0 +1,127 @@
+"""One vocabulary for NumPy arrays and device tensors, so that each reduction is written once.
+
+CPU tensors become NumPy views, which are several times cheaper to work on and wake no thread pool.
+Nothing here but `to_host` waits for a device.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+Array = Any  # np.ndarray or torch.Tensor
+_NARROW_FLOAT_LIMIT = 1 << 22  # a larger bfloat16 tensor is not worth a float32 copy
+
+
+def as_array(value: Any, name: str) -> Array:
+    """`value` without its graph. The result may share memory with it."""
+    if type(value) is torch.Tensor and value.is_cpu:
+        if value.dtype.itemsize >= 4 or not value.is_floating_point():
+            return value.numpy(force=True)
+        if value.numel() <= _NARROW_FLOAT_LIMIT:
+            return value.detach().float().numpy()
+    if isinstance(value, torch.Tensor):
+        value = value.detach()
+        return value.float() if value.is_floating_point() and value.dtype.itemsize == 1 else value
+    if value is None:
+        return None
+    if (
+        isinstance(value, list | tuple)
+        and value
+        and all(isinstance(v, torch.Tensor) and not v.ndim for v in value)
+    ):
+        return as_array(torch.stack(value), name)
+    is_tensors = isinstance(value, list | tuple) and any(isinstance(item, torch.Tensor) for item in value)
+    array = np.asarray(None if is_tensors else value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"{name} must be one tensor, array or list of numbers, not a {type(value).__name__} of other "
+            "things. Pass the tensor that the loss was computed from."
+        )
+    return array
+
+
+def on_one_device(arrays: Sequence[Array]) -> Sequence[Array]:
+    """If any is a tensor, all become tensors beside it."""
+    tensors = [array for array in arrays if isinstance(array, torch.Tensor)]
+    if not tensors:
+        return arrays
+    device = max(tensors, key=lambda tensor: (not tensor.is_cpu, tensor.numel())).device
+    return [None if array is None else _to_device(array, device) for array in arrays]
+
+
+def _to_device(array: Array, device: torch.device) -> torch.Tensor:
+    if isinstance(array, np.ndarray):
+        # A copy, since the transfer may outlast the caller's buffer.
+        array = torch.from_numpy(np.array(array))
+        array = array.to(_widest_float(device)) if array.dtype == torch.float64 else array
+    return array.to(device, non_blocking=device.type != "cpu")
+
+
+def to_host(array: Array) -> Any:
+    if not isinstance(array, torch.Tensor):
+        return array
+    return (as_float(array) if array.is_floating_point() else array).cpu().as_subclass(torch.Tensor).numpy()
+
+
+def _widest_float(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def namespace(array: Array) -> Any:
+    return np if isinstance(array, np.ndarray | np.generic) else torch
+
+
+def is_float(array: Array) -> bool:
+    return array.dtype.kind == "f" if isinstance(array, np.ndarray) else array.is_floating_point()
+
+
+def is_bool(array: Array) -> bool:
+    return array.dtype == (np.bool_ if isinstance(array, np.ndarray) else torch.bool)
+
+
+def cast(array: Array, dtype: str, copy: bool = False) -> Array:
+    if isinstance(array, np.ndarray):
+        return array.astype(dtype, copy=copy)
+    return array.to(getattr(torch, dtype), copy=copy)
+
+
+def float_name(array: Array) -> str:
+    """float64 stays. Everything else fits float32, bfloat16's range included."""
+    return "float64" if array.dtype.itemsize == 8 and is_float(array) else "float32"
+
+
+def as_float(array: Array, copy: bool = False) -> Array:
+    return cast(array, float_name(array), copy)
+
+
+def row_sums(array: Array) -> Array:
+    wide = np.float64 if isinstance(array, np.ndarray) else _widest_float(array.device)
+    return array.reshape(len(array), -1).sum(1, dtype=wide)
+
+
+def empty_rows(like: Array, rows: int) -> Array:
+    shape = (rows, *like.shape[1:])
+    if isinstance(like, np.ndarray):
+        return np.empty(shape, like.dtype)
+    with torch.inference_mode(False):  # so that it can be written to in either mode
+        return like.new_empty(shape)
+
+
+def arange(count: int, like: Array) -> Array:
+    return np.arange(count) if isinstance(like, np.ndarray) else torch.arange(count, device=like.device)
+
+
+def filled(value: float, count: int, like: Array) -> Array:
+    if isinstance(like, np.ndarray):
+        return np.full(count, value, np.float32)
+    return like.new_full((count,), value, dtype=torch.float32)
+
+
+def strike_out(scores: Array, rows: Array, columns: Array) -> None:
+    """Set one score a row to minus infinity."""
+    if isinstance(scores, np.ndarray):
+        scores[rows, columns] = -np.inf
+    else:  # indexed assignment of a number would wait for the device
+        scores.scatter_(1, columns[:, None], -torch.inf)

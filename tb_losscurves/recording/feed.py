@@ -1,0 +1,162 @@
+"""Giving the losses that arrive during a tracked batch their ids."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from typing import Any
+
+import numpy as np
+
+from tb_losscurves.recording.form import Batch, Hints, count_rows, with_batch_dimension
+from tb_losscurves.recording.ordering import Order, TargetCheck, tensors_in
+from tb_losscurves.recording.phase import PhaseRecorder
+from tb_losscurves.recording.previews import Previewer
+from tb_losscurves.recording.share import Share
+from tb_losscurves.recording.tap import LoaderTap, Origin
+
+
+class Source(IntEnum):
+    """Who reported a phase's losses. Of several, the first here counts."""
+
+    ADDED = auto()
+    WATCHED = auto()
+    STEP = auto()  # the number that a framework's step returned
+
+
+@dataclass(slots=True, eq=False)
+class TrackedBatch:
+    phase: str
+    content: Any
+    number: int  # within its pass over the loader
+    tap: LoaderTap | None
+    origin: Origin
+    previewer: Previewer | None = None
+    rows_given: dict[Source, int] = field(default_factory=dict)
+    trained: bool = False  # a watched loss had a gradient
+
+    @property
+    def size(self) -> int | None:
+        if self.origin.ids is not None:
+            return len(self.origin.ids)
+        return next((len(tensor) for tensor in tensors_in(self.content)), None)
+
+
+class RepeatedLoss(Exception):
+    """A watched criterion was called again on samples that it has already seen."""
+
+
+class Feed:
+    """One source's losses for one phase."""
+
+    def __init__(self, phase: str, source: Source) -> None:
+        self.recorder, self._source = PhaseRecorder(phase), source
+        self.restart()
+
+    def restart(self) -> None:
+        self.recorder.discard()
+        self.problem: str | None = None  # why this epoch's losses cannot be used
+        self.previewer: Previewer | None = None
+        self._taps: set[LoaderTap] = set()
+        self._checks: list[TargetCheck] = []
+        self._flattened: bool | None = None
+        self._gives_ids = self._placeholders = self._needs_proof = self._misaligned = False
+
+    def add(self, batch: Batch, ids: Any, hints: Hints, tracked: TrackedBatch) -> None:
+        batch = with_batch_dimension(batch)
+        size, start = tracked.size, tracked.rows_given.get(self._source, 0)
+        only_a_mean = not batch.losses.ndim and batch.outputs is None and batch.targets is None
+        rows = (
+            size
+            if only_a_mean and size and ids is None
+            else count_rows(batch, None if ids is None else len(ids))
+        )
+        size = size or rows
+        if self._flattened is None:
+            self._begin(batch, ids, tracked, rows, size)
+        if self._flattened:
+            batch, rows, hints = (
+                self._unflatten(batch, rows, size),
+                size if rows % size == 0 else 1,
+                hints._replace(class_dim=-1),
+            )
+        if start and start + rows > size:
+            if self._source is Source.WATCHED:
+                raise RepeatedLoss
+            start = 0
+        span = slice(start, start + rows)
+
+        if ids is None and (self._gives_ids or only_a_mean):
+            ids = self._ids(tracked, span)
+        if (self._gives_ids or self._flattened) and rows <= size:
+            self._check(batch, hints, tracked, span, size)
+        real = tracked.origin.real_rows
+        if real is not None and start + rows > real and rows <= size:
+            kept = max(real - start, 0)
+            batch = Batch(*[array if array is None or not array.ndim else array[:kept] for array in batch])
+            ids = None if ids is None else ids[:kept]
+        self.recorder.add(batch, ids, hints)
+        tracked.rows_given[self._source] = start + rows
+        if tracked.tap is not None:
+            self._taps.add(tracked.tap)
+
+    def end(self) -> Share:
+        share = self.recorder.end()
+        share.watched, share.tracked = self._source is not Source.ADDED, bool(self._taps) and self._gives_ids
+        share.shards = max((tap.shards for tap in self._taps), default=1)
+        if (self._gives_ids or self._flattened) and (reason := self._why_ids_are_unsafe()):
+            share.columns.pop("id", None)
+            share.per_sample &= not self._flattened
+            share.notes.append(
+                f"The {self.recorder.phase!r} samples are stored without ids, because {reason}. The curves are "
+                "not affected. For each sample's history, pass ids= to add_batch."
+            )
+        elif self._placeholders:
+            share.columns.pop("id", None)
+        self.restart()
+        return share
+
+    def _begin(self, batch: Batch, ids: Any, tracked: TrackedBatch, rows: int, size: int) -> None:
+        """The epoch's first batch shows how the loop treats its batches."""
+        flat = all(array is None or array.ndim <= 2 for array in batch) and batch.losses.ndim <= 1
+        self._flattened = (
+            ids is None and flat and batch.targets is not None and rows > size and rows % size == 0
+        )
+        self._gives_ids = ids is None and tracked.origin.ids is not None
+        self._placeholders = ids is None and not self._gives_ids
+        # Losses that first arrive with a later batch may come from a loop that fetches ahead.
+        self._needs_proof = tracked.number == 1
+        self.previewer = tracked.previewer if self._gives_ids else None
+
+    def _unflatten(self, batch: Batch, rows: int, size: int) -> Batch:
+        if rows % size:
+            self._misaligned, size = True, 1
+        return Batch(
+            *[a if a is None or not a.ndim else a.reshape(size, rows // size, *a.shape[1:]) for a in batch]
+        )
+
+    def _ids(self, tracked: TrackedBatch, span: slice) -> np.ndarray:
+        ids = tracked.origin.ids
+        if ids is not None and span.stop <= len(ids):
+            return ids[span]
+        self._misaligned = True
+        return np.zeros(span.stop - span.start, np.int64)
+
+    def _check(self, batch: Batch, hints: Hints, tracked: TrackedBatch, span: slice, size: int) -> None:
+        whole = span.stop - span.start == size
+        newly_irregular = not self._needs_proof and (self._flattened or not whole)
+        self._needs_proof |= bool(newly_irregular)
+        is_power_of_two = not tracked.number & (tracked.number - 1)
+        if (is_power_of_two and len(self._checks) < 32) or newly_irregular:
+            if batch.targets is not None:
+                self._checks.append(TargetCheck(batch.targets, tracked.content, span, size, hints.ignored))
+            elif not whole:
+                self._misaligned = True
+
+    def _why_ids_are_unsafe(self) -> str | None:
+        if any(tap.reorders for tap in self._taps):
+            return "the loader's collate function reorders its samples"
+        if len({id(tap.dataset) for tap in self._taps}) > 1:
+            return "the phase was fed from several data sets"
+        orders = {check.order() for check in self._checks}
+        if self._misaligned or Order.PERMUTED in orders or (self._needs_proof and orders != {Order.SAME}):
+            return "the losses do not line up with the rows of the loader's batches"
+        return None

@@ -1,0 +1,134 @@
+"""Checks that the losses are in the order of the data set's indices, so that no id is ever wrong.
+
+A collate function may sort its samples, and a loop may sort, split or flatten a batch. The values give it away.
+"""
+
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+import torch
+
+from tb_losscurves.recording import arrays
+from tb_losscurves.recording.arrays import Array
+from tb_losscurves.recording.form import size
+
+_COMPARED_COLUMNS = 64
+_CHECKED_COLLATIONS = 4
+
+
+class Order(Enum):
+    SAME = auto()
+    PERMUTED = auto()
+    UNKNOWN = auto()
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """What a sample or batch holds, through its dicts, lists and tuples. A list of numbers is one leaf."""
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    elif not isinstance(value, list | tuple) or (
+        value and all(isinstance(v, numbers.Real) for v in value[:8]) and isinstance(value, list)
+    ):
+        yield value
+        return
+    for item in value:
+        yield from leaves(item)
+
+
+def tensors_in(batch: Any) -> list[Array]:
+    return [leaf for leaf in leaves(batch) if isinstance(leaf, torch.Tensor | np.ndarray) and leaf.ndim]
+
+
+def compare(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Order:
+    """One pair in the same order outweighs any that are permuted, as mixup's second targets are."""
+    order = Order.UNKNOWN
+    for first, second in pairs:
+        if np.array_equal(first, second):
+            return Order.SAME
+        if sorted(first.tolist()) == sorted(second.tolist()):
+            order = Order.PERMUTED
+    return order
+
+
+class TargetCheck:
+    """Some of the targets that a loss was given, beside the parts of the batch they may have come from."""
+
+    def __init__(self, targets: Array, batch: Any, rows: slice, batch_size: int, ignored: int) -> None:
+        targets = targets.reshape(len(targets), -1)
+        width = targets.shape[1]
+        step = -(-width // _COMPARED_COLUMNS)
+        self._ignored = ignored
+        self._targets = _copy(targets[:, ::step])
+        self._sources = []
+        for tensor in tensors_in(batch):
+            if len(tensor) == batch_size and size(tensor) // batch_size in (width, width + 1):
+                source = tensor[rows].reshape(len(targets), -1)
+                self._sources.append(_copy(source[:, -width:][:, ::step]))
+                if source.shape[1] == width > 1:  # a language model's targets are its labels, shifted
+                    self._sources.append(_copy(source[:, 1:][:, ::step]))
+
+    def order(self) -> Order:
+        """Reads the device, so it is for the epoch's end."""
+        targets = arrays.to_host(self._targets)
+        pairs = []
+        for source in map(arrays.to_host, self._sources):
+            mine = targets[:, : source.shape[1]]
+            pairs.append((mine, np.where(mine == self._ignored, mine, source)))
+        return compare(pairs)
+
+
+def _copy(array: Array) -> Array:
+    return arrays.cast(arrays.as_array(array, "targets"), "float32", copy=True)
+
+
+class CheckedCollate:
+    """Runs a collate function unchanged, and raises a flag that all processes share if it reorders."""
+
+    def __init__(self, collate: Callable[[list], Any]) -> None:
+        self.collate = collate
+        self.reorders = torch.zeros((), dtype=torch.bool).share_memory_()
+        self._checks_left = _CHECKED_COLLATIONS
+
+    def __call__(self, samples: Any) -> Any:
+        if not self._checks_left or not isinstance(samples, list):
+            return self.collate(samples)
+        self._checks_left -= 1
+        before = list(samples)
+        traits = _varying(zip(*map(_traits, before), strict=False))
+        batch = self.collate(samples)
+        collated = _varying(_firsts(batch, len(before)))
+        moved = any(old is not new for old, new in zip(before, samples, strict=False))
+        if moved or compare((a, b) for a in traits for b in collated) is Order.PERMUTED:
+            self.reorders.fill_(True)
+        return batch
+
+
+def _traits(sample: Any) -> Iterator[float]:
+    """Each part's first number and its length: what survives stacking and padding."""
+    for leaf in leaves(sample):
+        if isinstance(leaf, numbers.Real):
+            yield float(leaf)
+        elif isinstance(leaf, torch.Tensor | np.ndarray | list):
+            values = leaf if isinstance(leaf, list) else leaf.reshape(-1)
+            first = values[0] if len(values) else 0
+            yield float(first) if isinstance(first, numbers.Real | torch.Tensor) else 0
+            yield len(leaf) if getattr(leaf, "ndim", 1) else 0
+
+
+def _firsts(batch: Any, rows: int) -> Iterator[list[float]]:
+    for leaf in leaves(batch):
+        if isinstance(leaf, list) and len(leaf) == rows:
+            yield leaf
+        elif isinstance(leaf, torch.Tensor) and leaf.ndim and leaf.numel() and leaf.is_cpu:
+            # Padded sequences may have the batch as their second dimension.
+            for dim in range(min(2, leaf.ndim)):
+                if leaf.shape[dim] == rows:
+                    yield leaf.movedim(dim, 0).reshape(rows, -1)[:, 0].tolist()
+
+
+def _varying(columns: Iterable[Iterable[float]]) -> list[np.ndarray]:
+    values = [np.array(column, np.float32) for column in columns]
+    return [column for column in values if (column != column[0]).any()]

@@ -1,0 +1,177 @@
+"""The open epoch: every phase's feeds, and the tracked batches that are being worked on."""
+
+import os
+import threading
+from typing import Any
+
+from tb_losscurves.messages import warn
+from tb_losscurves.recording.arrays import Array, as_array, on_one_device
+from tb_losscurves.recording.feed import Feed, RepeatedLoss, Source, TrackedBatch
+from tb_losscurves.recording.form import Batch, Hints, ShapeError
+from tb_losscurves.recording.ids import as_ids
+from tb_losscurves.recording.previews import Previewer
+from tb_losscurves.recording.share import Share
+
+MAX_PHASES = 1000
+
+
+class _Current(threading.local):
+    def __init__(self) -> None:
+        self.batches: list[TrackedBatch] = []
+
+
+class Recorder:
+    def __init__(self, hints: Hints) -> None:
+        self.hints = hints
+        self.lock = threading.RLock()
+        self.closed = False
+        self._pid = os.getpid()
+        self._feeds: dict[str, dict[Source, Feed]] = {}
+        self._current = _Current()
+        self._said: set[str] = set()
+
+    @property
+    def forked(self) -> bool:
+        return os.getpid() != self._pid
+
+    def check_process(self) -> None:
+        if os.getpid() != self._pid:
+            raise RuntimeError(
+                "This LossLogger belongs to another process, and a forked worker cannot use it. Return the "
+                "values with the batch, and log them in the training loop."
+            )
+
+    def check_usable(self) -> None:
+        self.check_process()
+        if self.closed:
+            raise RuntimeError(
+                "This LossLogger is closed. Make a new one, with resume=True to continue the run."
+            )
+
+    def enter(self, batch: TrackedBatch) -> None:
+        self._current.batches.append(batch)
+
+    def leave(self, batch: TrackedBatch) -> None:
+        if batch in self._current.batches:
+            self._current.batches.remove(batch)
+
+    def tracked(self) -> TrackedBatch | None:
+        """The batch that this thread was given last, which a watched criterion is taken to be working on."""
+        batches = self._current.batches
+        return batches[-1] if batches and not self.closed and not self.forked else None
+
+    def add(self, phase: str, losses: Any, outputs: Any, targets: Any, ids: Any, weights: Any) -> None:
+        if self.closed or os.getpid() != self._pid:
+            self.check_usable()
+        batch = _as_batch(losses, outputs, targets, weights)
+        ids = None if ids is None else as_ids(ids)
+        with self.lock:
+            feed = self._feed(phase, Source.ADDED)
+            for tracked in reversed(self._current.batches):
+                if tracked.phase == phase:
+                    return feed.add(batch, ids, self.hints, tracked)
+            return feed.recorder.add(batch, ids, self.hints)
+
+    def observe(self, tracked: TrackedBatch, source: Source, given: Batch, hints: Hints) -> None:
+        """Record what a hook saw."""
+        with self.lock:
+            feed = self._feed(tracked.phase, source)
+            if feed.problem is not None:
+                return
+            batch = _as_batch(*given)
+            try:
+                feed.add(batch, None, hints, tracked)
+            except ShapeError:
+                feed.add(batch._replace(outputs=None), None, hints, tracked)
+            except RepeatedLoss:
+                self.give_up(
+                    tracked,
+                    "a watched loss was computed more than once on one batch, as with mixup or auxiliary "
+                    "heads, and only your loop knows how they combine",
+                )
+
+    def give_up(self, tracked: TrackedBatch, reason: str) -> None:
+        """A hook never stops training. It leaves the phase off the curves, and says why."""
+        with self.lock:
+            feed = self._feed(tracked.phase, Source.WATCHED)
+            feed.problem = feed.problem or reason
+
+    def report_problem(self, phase: str) -> None:
+        feeds = self._feeds.get(phase, {})
+        problem = feeds[Source.WATCHED].problem if Source.WATCHED in feeds else None
+        if problem is not None and Source.ADDED not in feeds:
+            outcome = "has only the mean of its steps' losses" if Source.STEP in feeds else "is not logged"
+            self.say_once(
+                f"Phase {phase!r} {outcome}: {problem}. Call add_batch({phase!r}, losses, outputs, targets) "
+                "with the loss that you train on; it takes precedence over the hook."
+            )
+
+    def say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            warn(message)
+
+    def recent_loss(self, phase: str) -> Array:
+        with self.lock:
+            feed = self._chosen(phase)
+            return None if feed is None else feed.recorder.recent_loss()
+
+    def has_batches(self) -> bool:
+        return any(
+            feed.recorder.rows or feed.problem for feeds in self._feeds.values() for feed in feeds.values()
+        )
+
+    def discard(self, phase: str) -> None:
+        with self.lock:
+            for feed in self._feeds.get(phase, {}).values():
+                feed.restart()
+
+    def end(self) -> tuple[dict[str, Share], dict[str, Previewer]]:
+        shares, previewers = {}, {}
+        for phase in self._feeds:
+            self.report_problem(phase)
+        for phase, feeds in self._feeds.items():
+            chosen = self._chosen(phase)
+            if chosen is not None:
+                if chosen.previewer is not None:
+                    previewers[phase] = chosen.previewer
+                shares[phase] = chosen.end()
+            for feed in feeds.values():
+                if feed is not chosen:
+                    feed.restart()
+        return shares, previewers
+
+    def _chosen(self, phase: str) -> Feed | None:
+        feeds = self._feeds.get(phase, {})
+        usable = [source for source, feed in feeds.items() if feed.recorder.rows and feed.problem is None]
+        return feeds[min(usable)] if usable else None
+
+    def _feed(self, phase: str, source: Source) -> Feed:
+        try:
+            return self._feeds[phase][source]
+        except (KeyError, TypeError):
+            check_phase(phase)
+        if phase not in self._feeds and len(self._feeds) == MAX_PHASES:
+            raise ValueError(
+                f"A run can have {MAX_PHASES} phases. Does the name {phase!r} hold a step number?"
+            )
+        return self._feeds.setdefault(phase, {}).setdefault(source, Feed(phase, source))
+
+
+def check_phase(phase: str) -> None:
+    if not isinstance(phase, str) or not phase:
+        raise TypeError(
+            f"The phase must be a name such as 'train', not {type(phase).__name__} {phase!r:.40}."
+        )
+
+
+def _as_batch(losses: Any, outputs: Any, targets: Any, weights: Any) -> Batch:
+    if losses is None:
+        raise TypeError("losses is None. Pass the criterion's result.")
+    given = (
+        as_array(losses, "losses"),
+        as_array(outputs, "outputs"),
+        as_array(targets, "targets"),
+        as_array(weights, "weights"),
+    )
+    return Batch(*on_one_device(given))

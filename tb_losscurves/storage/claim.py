@@ -1,0 +1,69 @@
+"""Taking a folder for one writer: a free one for a new run, or a run's own to resume it."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from tb_losscurves.storage.folder import FORMAT_VERSION, LOCK, MARKER, RunFolder
+
+_HEADER_ONLY_BYTES = 128  # an event file this small holds no data yet
+_LOCK_SECONDS = 8  # a killed job's loader workers hold its lock for up to five
+
+
+@dataclass
+class Claim:
+    folder: RunFolder
+    lock: BaseFileLock | None  # object stores have no locks
+    resumed: bool = False
+
+    def release(self) -> None:
+        if self.lock is not None:
+            self.lock.release()
+
+
+def claim_free(wanted: RunFolder, class_names: Sequence[str] | None) -> Claim:
+    """`wanted`, or its first free sibling if it holds a run."""
+    for number in count(1):
+        folder = wanted if number == 1 else RunFolder(wanted.fs, f"{wanted.path}-{number}")
+        if not _holds_a_run(folder) and _mark(folder, class_names):
+            break
+    return Claim(folder, _lock(folder))
+
+
+def claim_to_resume(folder: RunFolder, class_names: Sequence[str] | None) -> Claim:
+    resumed = MARKER in folder.prepare() or not _mark(folder, class_names)
+    folder.read_marker()  # refuses a newer format
+    return Claim(folder, _lock(folder), resumed)
+
+
+def _holds_a_run(folder: RunFolder) -> bool:
+    sizes = folder.prepare()
+    return MARKER in sizes or any("tfevents" in name and sizes[name] > _HEADER_ONLY_BYTES for name in sizes)
+
+
+def _mark(folder: RunFolder, class_names: Sequence[str] | None) -> bool:
+    """Create the marker. Of several processes that try at once, one succeeds."""
+    content = json.dumps({"format": FORMAT_VERSION, "class_names": class_names}).encode()
+    try:
+        with folder.fs.open(folder.file(MARKER), "xb") as file:
+            file.write(content)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _lock(folder: RunFolder) -> BaseFileLock | None:
+    if not folder.is_local:
+        return None
+    lock = FileLock(os.path.join(folder.path, LOCK), thread_local=False)
+    try:
+        lock.acquire(timeout=_LOCK_SECONDS)
+    except Timeout:
+        raise RuntimeError(
+            f"Another process is writing to {folder}. Stop it, or leave out resume=True to start a new run."
+        ) from None
+    return lock

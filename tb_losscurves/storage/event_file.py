@@ -1,0 +1,57 @@
+"""Appending records to a folder's event file, so that a failed append can be tried again."""
+
+import os
+import re
+import time
+
+from tensorboard.compat.proto.event_pb2 import Event
+
+from tb_losscurves.storage.folder import RunFolder
+from tb_losscurves.storage.framing import frame
+
+_NAME = re.compile(r"events\.out\.tfevents\.(\d{10})(?:\.losscurves\.(\d{6}))?")
+_REMOTE_FILE_BYTES = 1 << 20  # object stores cannot append, so each write sends the whole file again
+
+
+class EventFile:
+    def __init__(self, folder: RunFolder, suffix: str) -> None:
+        self._folder, self._suffix = folder, suffix
+        self._path: str | None = None
+        self._size = 0
+        self._remote_content = b""
+
+    def was_deleted(self) -> bool:
+        if self._path is None or not self._size or not self._folder.is_local:
+            return False
+        try:
+            os.stat(self._path)
+        except FileNotFoundError:
+            return True
+        return False
+
+    def append(self, records: bytes) -> None:
+        """After a failure, call again with the same records first: they overwrite the torn tail."""
+        if self._path is None or len(self._remote_content) > _REMOTE_FILE_BYTES:
+            self._start_file()
+        assert self._path is not None
+        if not self._size:
+            records = self._header + records
+        if self._folder.is_local:
+            with open(self._path, "r+b" if self._size else "wb") as file:
+                file.seek(self._size)
+                file.write(records)
+        else:
+            self._folder.fs.pipe_file(self._path, self._remote_content + records)
+            self._remote_content += records
+        self._size += len(records)
+
+    def _start_file(self) -> None:
+        """Readers go by name, so the new one sorts last even where a clock was ahead."""
+        stamp, launch = int(time.time()), 0
+        for name in self._folder.prepare():
+            if match := _NAME.match(name):
+                stamp = max(stamp, int(match[1]) + (match[2] is None))
+                launch = max(launch, int(match[2] or -1) + 1)
+        self._path = self._folder.file(f"events.out.tfevents.{stamp}.losscurves.{launch:06d}{self._suffix}")
+        self._header = frame(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+        self._size, self._remote_content = 0, b""

@@ -1,0 +1,94 @@
+"""Putting queued epochs and events into a run's files, in an order that is safe to interrupt."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tb_losscurves.storage.claim import Claim, claim_free
+from tb_losscurves.storage.encoding import epoch_event
+from tb_losscurves.storage.event_file import EventFile
+from tb_losscurves.storage.folder import RunFolder
+from tb_losscurves.storage.framing import frame
+from tb_losscurves.storage.journal import EpochEntry, PhaseEntry
+from tb_losscurves.storage.record import PhaseRecord
+from tb_losscurves.storage.sample_writer import schema_of, write_previews, write_samples
+
+
+class Record(NamedTuple):
+    """An encoded event, for the run's own folder ("") or a sub-folder."""
+
+    subfolder: str
+    data: bytes
+
+
+@dataclass(slots=True)
+class QueuedEpoch:
+    epoch: int
+    serial: int
+    wall_time: float
+    phases: dict[str, PhaseRecord]
+    # Where each phase's rows and previews went, so that a second attempt does not write them again.
+    placed: dict[str, tuple[int, int, int]] = field(default_factory=dict)
+    preview_files: dict[str, int] = field(default_factory=dict)
+
+    def encode(self) -> Record:
+        entries = {
+            phase: PhaseEntry(
+                record.count,
+                record.loss,
+                record.task,
+                record.classes,
+                *self.placed.get(phase, (None, 0, 0)),
+                self.preview_files.get(phase),
+                record.partial,
+            )
+            for phase, record in self.phases.items()
+        }
+        event = epoch_event(EpochEntry(self.epoch, self.serial, entries), self.phases, self.wall_time)
+        return Record("", frame(event.SerializeToString()))
+
+
+class RunFiles:
+    def __init__(self, claim: Claim, class_names: Sequence[str] | None, suffix: str) -> None:
+        self.claim, self._class_names, self._suffix = claim, class_names, suffix
+        self._next_file = claim.folder.next_file_number() if claim.resumed else 0
+        self._event_files: dict[str, EventFile] = {}
+
+    def was_deleted(self) -> bool:
+        return "" in self._event_files and self._event_files[""].was_deleted()
+
+    def start_again(self) -> None:
+        """After a deletion. The folder is claimed anew, since another run may have taken its name."""
+        self.claim.release()
+        self.claim = claim_free(self.claim.folder, self._class_names)
+        self._event_files.clear()
+
+    def write_tables(self, epochs: Sequence[QueuedEpoch]) -> None:
+        """Write the sample and preview files that these epochs' events will point to."""
+        folder = self.claim.folder
+        sharing: dict[tuple, list[QueuedEpoch]] = defaultdict(list)
+        for epoch in epochs:
+            for phase, record in epoch.phases.items():
+                if record.samples and phase not in epoch.placed:
+                    sharing[phase, schema_of(record.samples)].append(epoch)
+                if record.previews and phase not in epoch.preview_files:
+                    write_previews(folder, folder.preview_file(phase, self._next_file), record.previews)
+                    epoch.preview_files[phase] = self._next_file
+                    self._next_file += 1
+        for (phase, _), group in sharing.items():
+            tables = [(epoch.epoch, epoch.serial, epoch.phases[phase].samples) for epoch in group]
+            write_samples(folder, folder.sample_file(phase, self._next_file), tables)
+            start = 0
+            for epoch in group:
+                rows = len(next(iter(epoch.phases[phase].samples.values())))
+                epoch.placed[phase] = (self._next_file, start, rows)
+                start += rows
+            self._next_file += 1
+
+    def append(self, subfolder: str, records: bytes) -> None:
+        if subfolder not in self._event_files:
+            folder = self.claim.folder
+            folder = RunFolder(folder.fs, folder.file(subfolder)) if subfolder else folder
+            self._event_files[subfolder] = EventFile(folder, self._suffix)
+        self._event_files[subfolder].append(records)

@@ -1,0 +1,174 @@
+"""A run's writing thread. Training never waits for it, and never sees its errors as exceptions."""
+
+import threading
+import time
+from collections import Counter, defaultdict, deque
+
+from tb_losscurves.messages import warn
+from tb_losscurves.storage.record import PhaseRecord
+from tb_losscurves.storage.run_files import QueuedEpoch, Record, RunFiles
+
+BACKLOG_BYTES = 256 << 20  # for samples, and as much again for events
+_TICK_SECONDS = 1.0
+_PROMPT_BYTES = 1 << 20  # this much is written without waiting for the tick
+_RECORD_OVERHEAD, _PHASE_OVERHEAD = 100, 2000  # bytes of Python objects
+
+
+class RunWriter:
+    def __init__(self, files: RunFiles, preamble: bytes, next_serial: int) -> None:
+        """`preamble` is written at once, so that a folder that cannot be written fails here."""
+        files.append("", preamble)
+        self._files, self._preamble, self._serial = files, preamble, next_serial
+        self._lock = threading.RLock()  # the garbage collector may close a logger while it is held
+        self._queue: list[Record | QueuedEpoch] = []
+        self._held: Counter[str] = Counter()  # bytes not yet on disk, as "samples" and "events"
+        self._queued: Counter[str] = Counter()  # the part of that which the thread has not taken yet
+        self._flushes: list[threading.Event] = []
+        self._wake = threading.Event()
+        self._closing = False
+        self._news: deque[str] = deque()
+        self._lost: Counter[str] = Counter()
+        self._fault: Exception | None = None
+        # The thread's own: taken from the queue, and kept across failed attempts.
+        self._taken: list[Record | QueuedEpoch] = []
+        self._encoded: dict[str, list[bytes]] = defaultdict(list)
+        self._encoded_epochs = self._written_epochs = 0
+        self._thread = threading.Thread(target=self._run, name="tb_losscurves writer", daemon=True)
+        self._thread.start()
+
+    def add_record(self, data: bytes, subfolder: str = "") -> None:
+        with self._lock:
+            if self._admit("events", len(data) + _RECORD_OVERHEAD):
+                self._queue.append(Record(subfolder, data))
+            else:
+                self._lose("events")
+        self._tell()
+
+    def add_epoch(self, epoch: int, phases: dict[str, PhaseRecord]) -> None:
+        with self._lock:
+            # The curves matter most, so they may use the room that other events have left and more.
+            if not self._admit("events", _PHASE_OVERHEAD * len(phases), 2 * BACKLOG_BYTES):
+                self._lose("epochs")
+            else:
+                if not self._admit("samples", sum(record.nbytes for record in phases.values())):
+                    self._lose("epochs' sample records")
+                    for record in phases.values():
+                        record.samples, record.losses = {}, None
+                self._queue.append(QueuedEpoch(epoch, self._serial, time.time(), phases))
+                self._serial += 1
+        self._tell()
+
+    def flush(self) -> None:
+        """Wait for one attempt to write everything added so far."""
+        done = threading.Event()
+        with self._lock:
+            if self._closing:
+                return
+            self._flushes.append(done)
+        self._wake.set()
+        done.wait()
+        self._tell()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closing = True
+        self._wake.set()
+        if threading.current_thread() is self._thread:  # the garbage collector can run on any thread
+            return
+        self._thread.join()
+        unwritten = self._encoded_epochs + sum(isinstance(item, QueuedEpoch) for item in self._taken)
+        self._lost["epochs"] += unwritten
+        losses = [f"{number} {what}" for what, number in self._lost.items() if number]
+        if self._fault is not None:
+            losses.append(f"whatever else was logged since writing failed ({self._fault})")
+        if losses:
+            self._news.append(
+                f"The run in {self._files.claim.folder} has lost " + ", and ".join(losses) + "."
+            )
+        self._tell()
+
+    def _admit(self, kind: str, size: int, limit: int | None = None) -> bool:
+        if self._held[kind] > (limit or BACKLOG_BYTES):
+            return False
+        self._held[kind] += size
+        self._queued[kind] += size
+        if self._queued[kind] > _PROMPT_BYTES and self._fault is None:
+            self._wake.set()
+        return True
+
+    def _lose(self, what: str) -> None:
+        if not self._lost and self._fault is None:
+            self._news.append(
+                f"The disk under {self._files.claim.folder} cannot keep up. Training goes on, and some "
+                "records are dropped to bound memory. close() will say which."
+            )
+        self._lost[what] += 1
+
+    def _tell(self) -> None:
+        """Warnings are raised on the caller's thread, where filters and tests expect them."""
+        while self._news:
+            warn(self._news.popleft())
+
+    def _run(self) -> None:
+        closing = False
+        taken_bytes: Counter[str] = Counter()
+        while not closing:
+            self._wake.wait(_TICK_SECONDS)
+            self._wake.clear()
+            with self._lock:
+                self._taken += self._queue
+                taken_bytes += self._queued
+                flushes, closing = self._flushes, self._closing
+                self._queue, self._queued, self._flushes = [], Counter(), []
+            if self._attempt(closing):
+                with self._lock:
+                    self._held -= taken_bytes
+                taken_bytes.clear()
+            for done in flushes:
+                done.set()
+        self._files.claim.release()
+
+    def _attempt(self, last: bool) -> bool:
+        try:
+            if self._taken or self._encoded or last:
+                self._write()
+        except Exception as error:  # each remote file system has errors of its own
+            if self._fault is None:
+                self._news.append(
+                    f"Cannot write to {self._files.claim.folder}: {error}. Training goes on, and what is "
+                    "logged waits in memory until writing works again."
+                )
+            self._fault = error.with_traceback(None)
+            return False
+        self._fault = None
+        return True
+
+    def _write(self) -> None:
+        if self._files.was_deleted():
+            self._recover_from_deletion()
+        epochs = [item for item in self._taken if isinstance(item, QueuedEpoch)]
+        self._files.write_tables(epochs)
+        for item in self._taken:
+            subfolder, data = item.encode() if isinstance(item, QueuedEpoch) else item
+            self._encoded[subfolder].append(data)
+        self._taken = []
+        self._encoded_epochs += len(epochs)
+        for subfolder in list(self._encoded):
+            self._files.append(subfolder, b"".join(self._encoded[subfolder]))
+            del self._encoded[subfolder]
+            if not subfolder:
+                self._written_epochs += self._encoded_epochs
+                self._encoded_epochs = 0
+
+    def _recover_from_deletion(self) -> None:
+        deleted = self._files.claim.folder
+        self._files.start_again()
+        self._news.append(f"{deleted} was deleted. The rest of the run goes to {self._files.claim.folder}.")
+        # Events already encoded point to sample files that went with the folder.
+        self._lost["epochs, deleted with the folder"] += self._written_epochs + self._encoded_epochs
+        self._written_epochs = self._encoded_epochs = 0
+        self._encoded[""] = [self._preamble]
+        for item in self._taken:
+            if isinstance(item, QueuedEpoch):
+                item.placed.clear()
+                item.preview_files.clear()

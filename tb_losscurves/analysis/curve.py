@@ -108,9 +108,12 @@ class Curve:
         return Point(float(self.values[index]), int(self.steps[index]), known, self.metric, self.phase)
 
     def best(self, mode: Mode | None = None) -> Point:
+        return self.point(self.best_index(mode))
+
+    def best_index(self, mode: Mode | None = None) -> int:
         """The first best finite point, or the last point if none is finite."""
         finite = np.isfinite(self.values)
         if not finite.any():
-            return self.point(-1)
+            return len(self.values) - 1
         signed = -self.values if resolve_mode(self.metric, mode) == "max" else self.values
-        return self.point(int(np.where(finite, signed, np.inf).argmin()))
+        return int(np.where(finite, signed, np.inf).argmin())

@@ -1,21 +1,16 @@
 """What went wrong in a run, read from its loss curves."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from tb_losscurves.analysis.curve import Curve
+from tb_losscurves.analysis.findings import Finding
 from tb_losscurves.storage.journal import EpochEntry
 
 
-class Finding(NamedTuple):
-    kind: str
-    step: int
-    message: str
-    epoch: float | None
-    phase: str
-    severity: str  # "serious", "warning" or "note"
+def loss_metrics(curves: Mapping[tuple[str, str], Curve]) -> list[str]:
+    return [metric for metric, _ in curves if metric == "loss"]
 
 
 def diagnose(

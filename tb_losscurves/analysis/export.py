@@ -6,6 +6,7 @@ import csv
 import io
 import math
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def spreadsheet_text(text: str) -> str:
 
 
 def safe_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """CSV in which no text can become a formula. For a DataFrame: `safe_csv(df.columns, df.itertuples(False))`."""
+    """CSV in which no text can become a formula. A DataFrame's rows are `itertuples(index=False)`."""
     buffer = io.StringIO()
     # Quoting all text also stops a `;` or a tab from starting a new cell where those are the separator.
     writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC)
@@ -84,3 +85,15 @@ def points_table(
     if superseded:
         table["superseded"] = pa.array(np.array(is_old, bool)[piece_of_row])
     return pa.table({name: table[name] for name in wanted})
+
+
+def write_points(runs: Iterable[Run], path: Path, *, superseded: bool = False) -> int:
+    """Write `points_table` as Parquet, or as CSV for any other suffix, and return the number of points."""
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    is_parquet = path.suffix.lower() == ".parquet"
+    table = points_table(runs, superseded=superseded, for_csv=not is_parquet)
+    with path.open("wb") as file:
+        (pyarrow.parquet.write_table if is_parquet else pyarrow.csv.write_csv)(table, file)
+    return table.num_rows

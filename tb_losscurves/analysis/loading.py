@@ -2,20 +2,21 @@
 
 import posixpath
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from typing import Any
 
 from tb_losscurves.analysis.naming import TagNames, parse_overrides
-from tb_losscurves.analysis.run import LogWarning, Run
+from tb_losscurves.analysis.run import Run
+from tb_losscurves.messages import warn
 from tb_losscurves.storage.event_folder import EventFolder, FolderContents
 from tb_losscurves.storage.event_layout import Part, group_into_runs
 from tb_losscurves.storage.event_listing import Listing, list_logs, natural_order
 from tb_losscurves.storage.folder import FormatError, RunFolder
 
 Location = str | PathLike[str]
+Runs = Run | Location | Mapping[str, Run] | Iterable[Run]
 Progress = Callable[[int, int], object]
 
 _REMOTE_READERS = 16
@@ -41,8 +42,16 @@ class _Tree:
         }
         return bool(known.keys() - self.folders.keys())
 
-    def refresh_folder(self, path: str) -> bool:
-        return self.folders[path].refresh(self.listing[path])
+    def read(self, on_read: Callable[[int], object]) -> bool:
+        """Read what the listing shows to be new, and say whether there was any."""
+
+        def refresh(path: str) -> bool:
+            return self.folders[path].refresh(self.listing[path], on_read)
+
+        if self.root.is_local:
+            return sum(map(refresh, self.folders)) > 0
+        with ThreadPoolExecutor(_REMOTE_READERS) as pool:
+            return sum(pool.map(refresh, self.folders)) > 0
 
     def runs(self) -> Iterable[tuple[str, RunFolder, tuple[tuple[Part, FolderContents], ...]]]:
         top = min([self.root.path, *self.folders], key=len)  # An event file's run is its folder.
@@ -74,19 +83,25 @@ class RunCollection:
     def refresh(self, progress: Progress | None = None) -> bool:
         """Catch up with the folders, and say whether anything changed.
 
-        `progress` is called with the number of folders read so far and their total.
+        `progress` is called with the bytes read so far and the size of all the files.
         """
         with self._lock:
             problems: list[str] = []
             changed = sum(tree.list(problems) for tree in self._trees)
-            done, total = 0, sum(len(tree.folders) for tree in self._trees)
-            with ThreadPoolExecutor(_REMOTE_READERS) as pool:
-                for tree in self._trees:
-                    each: Callable[..., Iterable[bool]] = map if tree.root.is_local else pool.map
-                    for has_changed in each(tree.refresh_folder, tree.folders):
-                        changed, done = changed + has_changed, done + 1
-                        if progress:
-                            progress(done, total)
+            listings = (files for tree in self._trees for files in tree.listing.values())
+            done, total = (
+                0,
+                sum(stamp.size for files in listings for stamp in files.values()) if progress else 0,
+            )
+
+            def on_read(size: int) -> None:
+                nonlocal done
+                done += size
+                if progress:
+                    progress(min(done, total), total)
+
+            changed += sum(tree.read(on_read) for tree in self._trees)
+            on_read(total)
             if changed:
                 self._regroup()
             self.problems = problems + [text for contents in self._contents() for text in contents.problems]
@@ -140,12 +155,12 @@ def _trees(logdirs: tuple[Any, ...]) -> list[_Tree]:
 def load_runs(
     *logdirs: Location, tags: TagNames | None = None, progress: Progress | None = None
 ) -> dict[str, Run]:
-    """Every run at or under these paths or fsspec URLs, by name. What can't be read gives a `LogWarning`."""
+    """Every run at or under these paths or fsspec URLs, by name. What can't be read gives a warning."""
     collection = RunCollection(*logdirs, tags=tags)
     collection.refresh(progress)
     collection._require_runs()
     for problem in collection.problems:
-        warnings.warn(problem, LogWarning, stacklevel=2)
+        warn(problem)
     return collection.runs
 
 
@@ -162,7 +177,7 @@ def load_run(path: Location, *, tags: TagNames | None = None) -> Run:
     return chosen[0]
 
 
-def as_runs(runs: Run | Location | Mapping[str, Run] | Iterable[Run]) -> dict[str, Run]:
+def as_runs(runs: Runs) -> dict[str, Run]:
     """Runs by name, from whatever a caller has: runs, or the folder that holds them."""
     if isinstance(runs, str | PathLike):
         return load_runs(runs)

@@ -77,7 +77,7 @@ def _claim(source: Source, own_phases: Collection[str]) -> Meaning:
         claim = _line_claim(tag, part.label)
     else:
         claim = meaning(tag)
-        # Among an estimator's `eval` and `eval_noisy`, and beside add_hparams' copy, the plainest folder wins.
+        # `eval_noisy/` yields to `eval/`, and the copy that add_hparams makes yields to the curve.
         is_side_folder = bool(without_phase(part.label)[0])
         claim = claim._replace(cost=claim.cost + 20 * is_side_folder)
     return claim._replace(phase=part.phase or claim.phase)

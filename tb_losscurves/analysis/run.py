@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from tb_losscurves.analysis.assembly import assemble
 from tb_losscurves.analysis.curve import Curve, Mode, Point
-from tb_losscurves.analysis.diagnosis import Finding, diagnose
+from tb_losscurves.analysis.diagnosis import diagnose
 from tb_losscurves.analysis.export import CURVE_COLUMNS, points_table
+from tb_losscurves.analysis.findings import Finding
 from tb_losscurves.analysis.naming import Name
 from tb_losscurves.analysis.samples import SampleQueries
+from tb_losscurves.messages import warn
 from tb_losscurves.storage.event_folder import FolderContents
 from tb_losscurves.storage.event_hparams import hparams_in_yaml
 from tb_losscurves.storage.event_layout import Part
@@ -27,10 +28,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from tb_losscurves.storage.sample_reader import SampleStore
-
-
-class LogWarning(UserWarning):
-    """Part of a log could not be read."""
 
 
 class Run(SampleQueries):
@@ -64,7 +61,7 @@ class Run(SampleQueries):
                 try:
                     found |= hparams_in_yaml(contents.folder, name)
                 except FormatError as error:
-                    warnings.warn(str(error), LogWarning, stacklevel=3)
+                    warn(str(error))
         return found
 
     @cached_property
@@ -122,16 +119,26 @@ class Run(SampleQueries):
         return self._stand_ins.get(phase) or self._stand_ins.get(phase_role(phase) or phase, phase)
 
     def find(self, metric: str = LOSS, phase: str = VAL) -> Curve | None:
-        """The curve with this name, under any usual spelling, or None."""
+        """The curve with this name, under any usual spelling, or None.
+
+        `top1_error` is always a fraction, and comes from the accuracy where only that was logged.
+        """
         phase = self.resolve_phase(phase)
-        if curve := self.series.get((metric, phase)):
-            return curve
-        wanted = meaning(metric).metric.lower()
-        for (name, its_phase), curve in self.series.items():
-            if its_phase == phase and name.lower() == wanted:
-                return curve
-        of_phase = (curve for curve in self.series.values() if curve.phase == phase)
-        return next((curve for curve in of_phase if meaning(curve.metric).metric.lower() == wanted), None)
+        if metric != TOP1_ERROR:
+            return self._logged(metric, phase)
+        curve = self._logged(TOP1_ERROR, phase) or self._logged(ACCURACY, phase)
+        if curve is None:
+            return None
+        fractions = curve.values / 100 if (curve.values > 1).any() else curve.values
+        is_error = meaning(curve.metric).metric == TOP1_ERROR
+        return replace(curve, metric=TOP1_ERROR, values=fractions if is_error else 1 - fractions)
+
+    def _logged(self, metric: str, phase: str) -> Curve | None:
+        return self.series.get((metric, phase)) or self._by_meaning.get((_plain(metric), phase))
+
+    @cached_property
+    def _by_meaning(self) -> dict[Name, Curve]:
+        return {(_plain(metric), phase): curve for (metric, phase), curve in reversed(self.series.items())}
 
     def curve(self, metric: str = LOSS, phase: str = VAL) -> Curve:
         if curve := self.find(metric, phase):
@@ -139,15 +146,6 @@ class Run(SampleQueries):
         raise ValueError(
             f"Run {self.name!r} has no {metric} in phase {phase!r}. It has {self._curve_names()}."
         )
-
-    def top1_error(self, phase: str = VAL) -> Curve | None:
-        """The top-1 error as a fraction: as logged, or from an accuracy."""
-        curve = self.find(TOP1_ERROR, phase) or self.find(ACCURACY, phase)
-        if curve is None:
-            return None
-        fractions = curve.values / 100 if (curve.values > 1).any() else curve.values
-        is_error = meaning(curve.metric).metric == TOP1_ERROR
-        return replace(curve, metric=TOP1_ERROR, values=fractions if is_error else 1 - fractions)
 
     def best(self, metric: str = LOSS, phase: str = VAL, mode: Mode | None = None) -> Point:
         """The best raw value, with its step and epoch. Accuracy and the like are best when highest."""
@@ -167,3 +165,8 @@ class Run(SampleQueries):
             ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
             or "no curves"
         )
+
+
+def _plain(metric: str) -> str:
+    spelled = meaning(metric)
+    return (metric if spelled.phase else spelled.metric).lower()

@@ -1,5 +1,6 @@
 """One folder of events, kept up to date."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,7 +46,7 @@ class EventFolder:
         self._stamps: dict[str, Stamp] = {}
         self._files: dict[str, EventFile] = {}
 
-    def refresh(self, stamps: dict[str, Stamp]) -> bool:
+    def refresh(self, stamps: dict[str, Stamp], on_read: Callable[[int], object]) -> bool:
         """Catch up with a new listing, and say whether `contents` changed."""
         if stamps == self._stamps:
             return False
@@ -60,7 +61,7 @@ class EventFolder:
         names = sorted(filter(is_event_file, stamps), key=natural_order)
         self._files = {name: self._files.get(name) or EventFile(folder, name) for name in names}
         for name, file in self._files.items():
-            file.refresh(stamps[name])
+            file.refresh(stamps[name], on_read)
         files = sorted((file.contents for file in self._files.values()), key=lambda file: file.started)
         self.contents = FolderContents(folder, files, marker, tuple(n for n in SETTINGS_FILES if n in stamps))
         # A file that could not be read is tried again next time.

@@ -1,5 +1,6 @@
 """Reading every scalar, journal entry and hyperparameter of an event file, and then only what is new."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -63,12 +64,12 @@ class EventFile:
         self._hparams: dict[str, Any] = {}
         self._damaged_bytes = self._oversized = 0
 
-    def refresh(self, stamp: Stamp) -> bool:
-        """Read what was added since the last call, and say whether `contents` changed."""
+    def refresh(self, stamp: Stamp, on_read: Callable[[int], object] = lambda size: None) -> None:
+        """Read what was added since the last call, and replace `contents`."""
         if stamp == self._stamp:
-            return False
+            return
         try:
-            self._read_up_to(stamp.size)
+            self._read_up_to(stamp.size, on_read)
             self._stamp, self.failure = stamp, None
             faults = self._faults(stamp.size)
         except OSError as error:
@@ -84,7 +85,6 @@ class EventFile:
             self._hparams,
             (f"{self._folder}/{self._name} {'; '.join(faults)}.",) if faults else (),
         )
-        return True
 
     def _faults(self, size: int) -> list[str]:
         faults = []
@@ -100,7 +100,7 @@ class EventFile:
     def _read(self, start: int, end: int) -> bytes:
         return self._folder.fs.cat_file(self._folder.file(self._name), start=start, end=end)
 
-    def _read_up_to(self, size: int) -> None:
+    def _read_up_to(self, size: int, on_read: Callable[[int], object]) -> None:
         seam_start = self._offset - len(self._seam)
         if size < self._offset or (self._seam and self._read(seam_start, self._offset) != self._seam):
             self._forget()  # Another file has taken this name.
@@ -113,6 +113,7 @@ class EventFile:
             self._offset += block.consumed
             self._damaged_bytes += block.damaged_bytes
             self._oversized += block.oversized
+            on_read(block.consumed)
 
     def _add(self, block: Block) -> None:
         taken, point_tags, points = plain_scalars(block)

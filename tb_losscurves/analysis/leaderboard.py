@@ -1,0 +1,179 @@
+"""Runs, or groups of seeds, in order of merit."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tb_losscurves.analysis.curve import Curve, Mode
+from tb_losscurves.analysis.groups import Grouping, differing_hparams, seed_groups, t_interval
+from tb_losscurves.analysis.loading import Runs, as_runs
+from tb_losscurves.analysis.ranking import Ranking, choose_ranking
+from tb_losscurves.analysis.run import Run
+from tb_losscurves.storage.spellings import ACCURACY, TRAIN
+from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class RunRow(NamedTuple):
+    run: str
+    best: float
+    best_step: int | None
+    best_epoch: float | None
+    last: float
+    last_step: int | None
+    last_epoch: float | None
+    top1_error: float  # at the best step
+    train_loss: float  # the last one
+    duration: float
+    findings: list[str]
+    hparams: dict[str, Any]
+
+
+class GroupRow(NamedTuple):
+    group: str
+    n: int
+    mean: float  # of each run's best value
+    std: float
+    low: float
+    high: float
+    failed: int  # runs with no finite value, which `n` leaves out
+    top1_error: float
+    duration: float
+    findings: list[str]
+    runs: list[str]
+    hparams: dict[str, Any]
+
+
+class Standings(NamedTuple):
+    """A leaderboard as plain data, best first. `hparams` are the keys that differ."""
+
+    ranking: Ranking
+    rows: list[Any]
+    hparams: list[str]
+
+
+def standings(
+    runs: Mapping[str, Run],
+    metric: str | None = None,
+    phase: str | None = None,
+    *,
+    mode: Mode | None = None,
+    group: Grouping = False,
+) -> Standings:
+    ranking = choose_ranking(runs.values(), metric, phase, mode)
+    keys = differing_hparams(runs.values())
+    sign = 1 if ranking.mode == "min" else -1
+    rows = _in_one_unit([_run_row(name, run, ranking, keys) for name, run in runs.items()], ranking)
+    if not group:
+        rows.sort(key=lambda row: (_nan_last(sign * row.best), _nan_last(row.train_loss)))
+        return Standings(ranking, rows, keys)
+    by_name = {row.run: row for row in rows}
+    groups = [
+        _group_row(label, [by_name[n] for n in names]) for label, names in seed_groups(runs, group).items()
+    ]
+    groups.sort(key=lambda row: _nan_last(sign * row.mean))
+    return Standings(ranking, groups, [key for key in keys if any(key in row.hparams for row in groups)])
+
+
+def leaderboard(
+    runs: Runs,
+    metric: str | None = None,
+    phase: str | None = None,
+    *,
+    mode: Mode | None = None,
+    group: Grouping = False,
+) -> pd.DataFrame:
+    """One row a run, best first, by its raw best value. `runs` may also be the folder that holds them.
+
+    The default metric is the validation loss, where runs have one. The columns `metric` and `phase`, and
+    `attrs["note"]`, say what was used. `group=True` gives one row for the runs that differ only by seed,
+    and `group="lr"` or a list of keys one for the runs that agree on those.
+    """
+    import pandas as pd
+
+    ranking, rows, keys = standings(as_runs(runs), metric, phase, mode=mode, group=group)
+    table = pd.DataFrame(rows, columns=GroupRow._fields if group else RunRow._fields).drop(columns="hparams")
+    if not group:
+        table = table.astype(
+            {"best_step": "Int64", "last_step": "Int64", "best_epoch": float, "last_epoch": float}
+        )
+    table["findings"] = [", ".join(row.findings) for row in rows]
+    table = table.assign(metric=ranking.metric, phase=ranking.phase)
+    settings = {
+        f"hparams.{key}" if key in table else key: [row.hparams.get(key) for row in rows] for key in keys
+    }
+    table = pd.concat([table, pd.DataFrame(settings)], axis="columns")
+    table.attrs["note"] = ranking.note
+    return table
+
+
+def _nan_last(value: float) -> float:
+    return value if math.isfinite(value) else math.inf
+
+
+def _run_row(name: str, run: Run, ranking: Ranking, keys: Sequence[str]) -> RunRow:
+    curve, train = run.find(ranking.metric, ranking.phase), run.find(LOSS, TRAIN)
+    best = curve.best(ranking.mode) if curve else None
+    last = shown.point(-1) if (shown := curve or train) else None
+    return RunRow(
+        run=name,
+        best=best.value if best else math.nan,
+        best_step=best.step if best else None,
+        best_epoch=best.epoch if best else None,
+        last=last.value if curve and last else math.nan,
+        last_step=last.step if last else None,
+        last_epoch=last.epoch if last else None,
+        top1_error=_error_at(run.find(TOP1_ERROR, ranking.phase), curve, ranking.mode) if curve else math.nan,
+        train_loss=float(train.values[-1]) if train else math.nan,
+        duration=run.duration,
+        findings=list(dict.fromkeys(finding.kind for finding in run.diagnose())),
+        hparams={key: run.hparams[key] for key in keys if key in run.hparams},
+    )
+
+
+def _error_at(errors: Curve | None, ranked: Curve, mode: Mode) -> float:
+    if errors is None:
+        return math.nan
+    index = ranked.best_index(mode)
+    # Where the step repeats, the error that goes with the best value is the one logged at the same time.
+    at_step = np.flatnonzero(errors.steps == ranked.steps[index])
+    if not len(at_step):
+        return math.nan
+    return float(
+        errors.values[at_step[np.abs(errors.wall_times[at_step] - ranked.wall_times[index]).argmin()]]
+    )
+
+
+def _in_one_unit(rows: list[RunRow], ranking: Ranking) -> list[RunRow]:
+    """Where some runs log accuracy in percent and others as a fraction, all become fractions."""
+    if ranking.metric != ACCURACY or not any(row.best <= 1 for row in rows):
+        return rows
+    return [row._replace(best=row.best / 100, last=row.last / 100) if row.best > 1 else row for row in rows]
+
+
+def _group_row(label: str, rows: list[RunRow]) -> GroupRow:
+    scored = [row for row in rows if math.isfinite(row.best)]
+    count, values = len(scored), np.array([row.best for row in scored])
+    mean = float(values.mean()) if count else math.nan
+    std = float(values.std(ddof=1)) if count > 1 else math.nan
+    kinds = Counter(kind for row in rows for kind in row.findings)
+    return GroupRow(
+        label,
+        count,
+        mean,
+        std,
+        *t_interval(mean, std / math.sqrt(count or 1), count),
+        failed=len(rows) - count,
+        top1_error=sum(row.top1_error for row in scored) / count if count else math.nan,
+        duration=sum(row.duration for row in rows) / len(rows),
+        findings=[f"{kind} ({times}/{len(rows)})" for kind, times in kinds.items()],
+        runs=[row.run for row in rows],
+        hparams={k: v for k, v in rows[0].hparams.items() if all(row.hparams.get(k) == v for row in rows)},
+    )

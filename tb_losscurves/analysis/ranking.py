@@ -1,0 +1,75 @@
+"""What to rank runs by, where the caller doesn't say."""
+
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from tb_losscurves.analysis.curve import Mode, known_mode, resolve_mode
+from tb_losscurves.analysis.run import Run
+from tb_losscurves.storage.spellings import ACCURACY, TRAIN, VAL, meaning, words
+from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
+
+
+class Ranking(NamedTuple):
+    metric: str
+    phase: str
+    mode: Mode
+    note: str  # a sentence that says what the order is, and why
+
+
+def choose_ranking(
+    runs: Collection[Run], metric: str | None = None, phase: str | None = None, mode: str | None = None
+) -> Ranking:
+    """By default the validation loss; failing that another validation metric; failing that the train loss."""
+    phases = (
+        [phase] if phase is not None else [VAL, TRAIN, *sorted({p for run in runs for _, p in run.series})]
+    )
+    for candidate in phases:
+        name = metric or _best_covered_metric(runs, candidate)
+        if name and any(run.find(name, candidate) for run in runs):
+            return _explained(runs, name, candidate, mode, is_default=metric is None and phase is None)
+    if metric is None and phase is None:
+        return Ranking(LOSS, VAL, resolve_mode(LOSS, mode), "No run has a loss or a score to rank by.")
+    if phase is None and metric and (spelled := meaning(metric)).phase:
+        return choose_ranking(runs, spelled.metric, spelled.phase, mode)
+    known = sorted({"/".join(filter(None, name)) for run in runs for name in run.series})
+    wanted = (metric or "a loss or a score") + (f" in phase {phase!r}" if phase else "")
+    raise ValueError(
+        f"No run has {wanted}. They have {', '.join(known[:20])}{', ...' if known[20:] else ''}."
+    )
+
+
+def _best_covered_metric(runs: Collection[Run], phase: str) -> str | None:
+    coverage = Counter(
+        metric for run in runs for metric, its_phase in run.series if its_phase == run.resolve_phase(phase)
+    )
+    if coverage[TOP1_ERROR] and coverage[ACCURACY]:
+        coverage[TOP1_ERROR] = sum(run.find(TOP1_ERROR, phase) is not None for run in runs)
+
+    def merit(metric: str) -> tuple:
+        spelled = words(metric)
+        # Of detection's scores, mAP over all thresholds is the one that people report.
+        preferences = (
+            metric == LOSS,
+            metric == ACCURACY,
+            metric == TOP1_ERROR,
+            "map" in spelled,
+            "95" in spelled,
+        )
+        return coverage[metric], *preferences, known_mode(metric) == "max", -len(spelled)
+
+    return max(sorted(filter(known_mode, coverage)), key=merit, default=None)
+
+
+def _explained(runs: Collection[Run], metric: str, phase: str, mode: str | None, is_default: bool) -> Ranking:
+    ranking = Ranking(metric, phase, resolve_mode(metric, mode), "")
+    curves = [curve for run in runs if (curve := run.find(metric, phase))]
+    title = f"{' or '.join(sorted({curve.phase for curve in curves}))} {metric}".strip()
+    note = f"Ranked by {'lowest' if ranking.mode == 'min' else 'highest'} {title}"
+    if is_default and (metric, phase) != (LOSS, VAL):
+        with_loss = sum(run.find(LOSS, VAL) is not None for run in runs)
+        note += f", since {f'only {with_loss} of {len(runs)} runs have' if with_loss else 'no run has'} a val loss"
+    note += "."
+    if missing := len(runs) - len(curves):
+        note += f" {missing} without it {'is' if missing == 1 else 'are'} listed last."
+    return ranking._replace(note=note)

@@ -1,0 +1,5 @@
+import sys
+
+from tb_losscurves.cli import main
+
+sys.exit(main())

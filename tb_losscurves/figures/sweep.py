@@ -1,0 +1,87 @@
+"""Each run's best value against one hyperparameter."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
+
+from tb_losscurves.analysis.groups import require_hparams
+from tb_losscurves.analysis.loading import Runs, as_runs
+from tb_losscurves.analysis.ranking import choose_ranking
+from tb_losscurves.figures.curves import metric_title
+from tb_losscurves.figures.paper import COLOURS, add_legend, label_axes, new_figure, shortened, use_log_scale
+from tb_losscurves.storage.event_listing import natural_order
+from tb_losscurves.storage.tags import TOP1_ERROR
+
+_LOG_AXIS_RATIO = 30
+
+
+def plot_against(
+    runs: Runs,
+    hparam: str,
+    metrics: Sequence[str] | None = None,
+    phases: Sequence[str] | None = None,
+    *,
+    log: bool = False,
+    title: str | None = None,
+) -> Figure:
+    """One point a run, and a line through the mean at each value. Values that span decades get a log axis."""
+    every_run = list(as_runs(runs).values())
+    require_hparams(every_run, [hparam])
+    having = [run for run in every_run if hparam in run.hparams]
+    figure, all_axes = new_figure(len(metrics or [None]), title)
+    legend: dict[str, Artist] = {}
+    for axes, metric in zip(all_axes, metrics or [None], strict=True):
+        places, is_numeric = _lay_out_x(axes, [run.hparams[hparam] for run in having])
+        for phase, colour in zip(phases or [None], cycle(COLOURS)):
+            ranking = choose_ranking(having, metric, phase)
+            at_place = defaultdict(list)
+            for run, place in zip(having, places, strict=True):
+                if curve := run.find(ranking.metric, ranking.phase):
+                    at_place[place].append(curve.best(ranking.mode).value)
+            xs = sorted(at_place)
+            axes.plot(
+                [x for x in xs for _ in at_place[x]],
+                [y for x in xs for y in at_place[x]],
+                "o",
+                color=colour,
+                alpha=0.6,
+                markersize=5,
+            )
+            line: dict[str, Any] = {"color": colour} | (
+                {} if is_numeric else {"linestyle": "", "marker": "_", "markersize": 22}
+            )
+            axes.plot(xs, [np.mean(at_place[x]) for x in xs], **line)
+            name = having[0].resolve_phase(ranking.phase)
+            legend[f"{name} (one run)".strip()] = Line2D(
+                [], [], color=colour, alpha=0.6, marker="o", linestyle=""
+            )
+            legend[f"{name} (mean)".strip()] = Line2D([], [], color=colour)
+        label_axes(axes, hparam, f"{metric_title(ranking.metric)}, best of each run")
+        if log:
+            use_log_scale(axes, "y")
+        elif ranking.metric == TOP1_ERROR:
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+    add_legend(figure, [(handle, label) for label, handle in legend.items()])
+    return figure
+
+
+def _lay_out_x(axes: Axes, values: list[Any]) -> tuple[list[float], bool]:
+    """Each value's place on the axis, and whether the values are numbers."""
+    if all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
+        if min(values) > 0 and max(values) / min(values) >= _LOG_AXIS_RATIO:
+            use_log_scale(axes, "x")
+        return values, True
+    places = {name: place for place, name in enumerate(sorted(set(map(str, values)), key=natural_order))}
+    is_crowded = sum(map(len, places)) > 40
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if is_crowded else {}
+    axes.set_xticks(range(len(places)), [shortened(name) for name in places], parse_math=False, **slant)
+    axes.set_xlim(-0.5, len(places) - 0.5)
+    return [places[str(value)] for value in values], False

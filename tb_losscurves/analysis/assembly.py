@@ -14,7 +14,7 @@ from tb_losscurves.storage.event_folder import FolderContents
 from tb_losscurves.storage.event_layout import Part
 from tb_losscurves.storage.event_reader import LoggedEpoch
 from tb_losscurves.storage.event_scalars import POINT
-from tb_losscurves.storage.journal import current_epochs
+from tb_losscurves.storage.journal import PhaseEntry
 from tb_losscurves.storage.spellings import counts_epochs
 
 _NO_STEPS = np.empty(0, np.int64)
@@ -34,10 +34,11 @@ class _Resolved(NamedTuple):
 def assemble(
     parts: Sequence[tuple[Part, FolderContents]],
     journal: Sequence[LoggedEpoch],
+    current: Mapping[str, Mapping[int, PhaseEntry]],
     is_ours: bool,
     overrides: Mapping[str, Name],
 ) -> dict[Name, Curve]:
-    curves = _journal_curves(journal)
+    curves = _journal_curves(journal, current)
     launches: dict[Source, list[np.ndarray]] = defaultdict(list)
     for part, contents in parts:
         for file in contents.files:
@@ -78,8 +79,9 @@ def _resolve_restarts(launches: list[np.ndarray], is_ours: bool) -> _Resolved:
     return _Resolved(points[stands], steps[1:][goes_back], points[~stands])
 
 
-def _journal_curves(journal: Sequence[LoggedEpoch]) -> dict[Name, Curve]:
-    current = current_epochs(epoch.entry for epoch in journal)
+def _journal_curves(
+    journal: Sequence[LoggedEpoch], current: Mapping[str, Mapping[int, PhaseEntry]]
+) -> dict[Name, Curve]:
     standing: dict[Name, list[tuple]] = defaultdict(list)
     superseded: dict[Name, list[tuple]] = defaultdict(list)
     restarts: dict[str, list[int]] = defaultdict(list)

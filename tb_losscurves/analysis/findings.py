@@ -1,6 +1,11 @@
 """What a diagnosis can find, and how much each kind matters."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from tb_losscurves.analysis.curve import Point
 
 SEVERITIES = ("serious", "warning", "note")
 SEVERITY_OF_KIND = {
@@ -26,3 +31,7 @@ class Finding(NamedTuple):
     @property
     def serious(self) -> bool:
         return self.severity == SEVERITIES[0]
+
+
+def finding(kind: str, point: Point, message: str) -> Finding:
+    return Finding(kind, point.step, message, point.epoch, point.phase, SEVERITY_OF_KIND[kind])

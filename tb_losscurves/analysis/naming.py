@@ -10,6 +10,10 @@ from tb_losscurves.storage.tags import LOSS
 Name = tuple[str, str]
 TagNames = Mapping[str, str | Name]
 
+# Ultralytics computes its `metrics/` on the validation set, and these tags give it away.
+_ULTRALYTICS_TAGS = {"lr/pg0", "x/lr0", "train/box_loss", "metrics/accuracy_top1"}
+_OVERRIDE_COST = -100
+
 
 class Source(NamedTuple):
     part: Part
@@ -40,7 +44,7 @@ def name_sources(
     own_phases = {phase for _, phase in reserved}
     chosen = [overrides.get(source.full_tag) or overrides.get(source.tag) for source in sources]
     claims = [
-        Meaning(*name, -100) if name else _claim(source, own_phases)
+        Meaning(*name, _OVERRIDE_COST) if name else _claim(source, own_phases)
         for source, name in zip(sources, chosen, strict=True)
     ]
     if not reserved:
@@ -95,10 +99,10 @@ def _with_implied_phases(sources: Sequence[Source], claims: list[Meaning]) -> li
     """A bare `loss` is the train loss, and so is a bare `acc` beside `val_acc`."""
     named = {claim[:2] for claim in claims if claim.phase}
     held_out = {metric for metric, phase in named if phase != TRAIN}
-    is_ultralytics = any(source.tag in ("lr/pg0", "x/lr0") for source in sources)
+    is_ultralytics = any(source.tag in _ULTRALYTICS_TAGS for source in sources)
     implied = []
     for source, claim in zip(sources, claims, strict=True):
-        if not claim.phase and claim.cost > -100:
+        if not claim.phase and claim.cost != _OVERRIDE_COST:
             if is_ultralytics and source.tag.startswith("metrics/"):
                 claim = claim._replace(phase=VAL)
             elif (claim.metric == LOSS or claim.metric in held_out) and (claim.metric, TRAIN) not in named:

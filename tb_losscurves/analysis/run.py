@@ -20,7 +20,7 @@ from tb_losscurves.storage.event_hparams import hparams_in_yaml
 from tb_losscurves.storage.event_layout import Part
 from tb_losscurves.storage.event_reader import LoggedEpoch, logged_epochs
 from tb_losscurves.storage.folder import FormatError, RunFolder
-from tb_losscurves.storage.journal import EpochEntry
+from tb_losscurves.storage.journal import EpochEntry, PhaseEntry, current_epochs
 from tb_losscurves.storage.spellings import ACCURACY, TEST, TRAIN, VAL, meaning, phase_role
 from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
 
@@ -74,6 +74,10 @@ class Run(SampleQueries):
         return [epoch.entry for epoch in self._logged_epochs]
 
     @cached_property
+    def _current_epochs(self) -> dict[str, dict[int, PhaseEntry]]:
+        return current_epochs(self.journal)
+
+    @cached_property
     def store(self) -> SampleStore:  # type: ignore[override]
         from tb_losscurves.storage.sample_reader import SampleStore
 
@@ -83,7 +87,7 @@ class Run(SampleQueries):
     def series(self) -> dict[Name, Curve]:
         """Every curve as NumPy arrays, by metric and phase."""
         is_ours = self._marker is not None or bool(self._logged_epochs)
-        return assemble(self._parts, self._logged_epochs, is_ours, self._overrides)
+        return assemble(self._parts, self._logged_epochs, self._current_epochs, is_ours, self._overrides)
 
     @cached_property
     def curves(self) -> pd.DataFrame:
@@ -153,7 +157,7 @@ class Run(SampleQueries):
 
     @cached_property
     def _findings(self) -> list[Finding]:
-        return diagnose(self.series, self.resolve_phase(TRAIN), self.resolve_phase(VAL), self.journal)
+        return diagnose(self.series, self.resolve_phase(TRAIN), self.resolve_phase(VAL), self._current_epochs)
 
     def diagnose(self) -> list[Finding]:
         """What went wrong, most serious first. Each message cites the numbers and says what to try."""
@@ -169,4 +173,6 @@ class Run(SampleQueries):
 
 def _plain(metric: str) -> str:
     spelled = meaning(metric)
-    return (metric if spelled.phase else spelled.metric).lower()
+    return (
+        (metric if spelled.phase else spelled.metric).lower().removeprefix("metrics/").removeprefix("epoch_")
+    )

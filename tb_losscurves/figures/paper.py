@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers, less the yellow and with two darker ones.
+# Okabe and Ito's colours for colour-blind readers, less the yellow, and two of Paul Tol's.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255", "#999933")
 NEUTRAL = "#555555"
 
@@ -46,7 +46,7 @@ def label_axes(axes: Axes, x: str, y: str) -> None:
 
 
 def use_log_scale(axes: Axes, name: str) -> None:
-    axes.set(**{f"{name}scale": "log"})
+    getattr(axes, f"set_{name}scale")("log", nonpositive="mask")
     axis = getattr(axes, f"{name}axis")
     axis.set_major_formatter(_PlainLogFormatter())
     axis.set_minor_formatter(_PlainLogFormatter(minor_thresholds=(1.5, 0.5)))

@@ -1,0 +1,84 @@
+"""Two runs, sample by sample."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tb_losscurves.analysis.diff import diff
+from tb_losscurves.analysis.run import Run
+from tb_losscurves.analysis.samples import name_classes
+from tb_losscurves.analysis.samples.epoch import worst_rows
+from tb_losscurves.dashboard.cache import remembered
+from tb_losscurves.dashboard.plain import Answer, plain
+from tb_losscurves.dashboard.routes.stored import SCATTER_POINTS, Stored, paged, readable
+from tb_losscurves.dashboard.thinning import cloud_points
+
+CLASS_BARS = 16
+_SHOWN = ("id", "loss_a", "loss_b", "target", "prediction_a", "prediction_b", "change")
+
+
+def _compared(a: Run, b: Run, phase: str, at: Any) -> tuple[Answer, pd.DataFrame]:
+    """The summary, and one row a sample with its `change` and how much its loss `rose`."""
+
+    def compute() -> tuple[Answer, pd.DataFrame]:
+        result = diff(a, b, phase, at)
+        is_graded = result.error_a is not None
+        table = result.samples
+        table = table.assign(rose=table["loss_b"] - table["loss_a"])
+        if is_graded:
+            codes = table["right_b"].to_numpy(np.int8) - table["right_a"].to_numpy(np.int8) + 1
+            table["change"] = pd.Categorical.from_codes(codes, pd.Index(["broken", "unchanged", "fixed"]))
+        summary = {
+            "sentence": result.summary,
+            "caveat": " ".join(result.caveats),
+            "fixed": len(result.fixed) if is_graded else None,
+            "broken": len(result.broken) if is_graded else None,
+            "loss_delta": plain(result.loss_delta),
+            "loss_interval": plain(result.loss_interval),
+            "p_value": plain(result.p_value),
+            "test": "exact McNemar test" if is_graded else "paired t-test",
+            "total": result.count,
+            "class_count": len(result.by_class),
+            "classes": _changed_classes(result.by_class, a),
+        }
+        return summary, table
+
+    key = [Stored(run, run.resolve_phase(phase)).key((run.name, len(run.journal), at)) for run in (a, b)]
+    return remembered(("compare", *key), compute)
+
+
+def _changed_classes(table: pd.DataFrame, run: Run) -> list[Answer]:
+    if not len(table):
+        return []
+    changed = table.assign(moved=table["fixed"] + table["broken"]).nlargest(CLASS_BARS, "moved")
+    changed = changed.sort_values("net", ascending=False, kind="stable")
+    changed["name"] = name_classes(changed["target"], run.class_names)
+    return [
+        {"target": int(target), "name": name, "fixed": int(fixed), "broken": int(broken)}
+        for target, name, fixed, broken in changed[["target", "name", "fixed", "broken"]].itertuples(False)
+    ]
+
+
+def _cards(table: pd.DataFrame, run: Run) -> list[Answer]:
+    return readable(table[[name for name in _SHOWN if name in table]].to_dict("records"), run)
+
+
+def compare(a: Run, b: Run, phase: str, at: str = "best") -> Answer:
+    summary, table = _compared(a, b, phase, at)
+    shown = cloud_points(SCATTER_POINTS, table["rose"].to_numpy())
+    return summary | {"samples": _cards(table.iloc[shown], a)}
+
+
+def changes(
+    a: Run, b: Run, phase: str, change: str, at: str = "best", target: int | None = None, page: int = 0
+) -> Answer:
+    """Fixed or broken samples, largest change of loss first. Without classes: better or worse ones."""
+    _, table = _compared(a, b, phase, at)
+    size = table["rose"].to_numpy() * (1 if change == "broken" else -1)
+    wanted = (table["change"] == change).to_numpy() if "change" in table else size > 0
+    if target is not None and "change" in table and "target" in table:
+        wanted = wanted & (table["target"] == target).to_numpy()
+    rows = np.flatnonzero(wanted)
+    pager, part = paged(len(rows), page)
+    return pager | {"samples": _cards(table.iloc[rows[worst_rows(size[rows], part.stop)[part]]], a)}

@@ -1,0 +1,140 @@
+"""Which epochs a run stored, how their losses are spread, and the samples themselves."""
+
+import base64
+import re
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from tb_losscurves.analysis.run import Run
+from tb_losscurves.analysis.samples.epoch import loss_share, worst_rows
+from tb_losscurves.dashboard.cache import remembered
+from tb_losscurves.dashboard.parameters import BadRequest
+from tb_losscurves.dashboard.plain import Answer, drawable, plain
+from tb_losscurves.dashboard.routes.stored import Stored, paged
+from tb_losscurves.dashboard.thinning import line_points
+
+BINS_PER_DECADE = 4
+HEATMAP_EPOCHS = 100
+HISTORY_POINTS = 120
+
+# A loss's bin is floor(4 log10(loss)). These two lie just outside the bins that a float64 can reach.
+_ZERO, _NON_FINITE = -1300, 1300
+_SPECIAL_BINS = {"zero": _ZERO, "non_finite": _NON_FINITE}
+
+
+def records(run: Run, phase: str) -> Answer:
+    stored = Stored(run, phase)
+    epochs = np.array(stored.epochs)
+    breaks = np.flatnonzero(np.diff(epochs) != 1)
+    curve = run.find() or run.find(phase=phase)
+    best = curve.best().epoch if curve else None
+    kind = next((kind for kind in ("classes", "values") if stored.has(kind)), None)
+    return {
+        "epochs": np.column_stack([epochs[np.r_[0, breaks + 1]], epochs[np.r_[breaks, -1]]]).tolist(),
+        "best": stored.epoch if best is None else int(epochs[np.abs(epochs - best).argmin()]),
+        "kind": kind,
+        "outputs": getattr(stored.schema.field("target").type, "list_size", 1) if kind else 0,
+    }
+
+
+def _bins(losses: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        bins = np.log10(losses)
+        bins *= BINS_PER_DECADE
+        np.floor(bins, out=bins)
+    odd = np.flatnonzero(~np.isfinite(bins))
+    bins[odd] = np.where(np.isfinite(losses[odd]), _ZERO, _NON_FINITE)
+    return bins
+
+
+def _histogram(epoch: int, losses: np.ndarray) -> Answer:
+    counts = np.bincount((_bins(losses) - _ZERO).astype(np.intp))
+    names = {number: name for name, number in _SPECIAL_BINS.items()}
+    used = (np.flatnonzero(counts) + _ZERO).tolist()
+    bins = {names.get(number, str(number)): int(counts[number - _ZERO]) for number in used}
+    return {"epoch": epoch, "total": len(losses), "bins": bins}
+
+
+def histogram(run: Run, phase: str, epoch: int) -> Answer:
+    stored = Stored(run, phase, epoch)
+    stored.require("loss")
+    shares = drawable(np.array(list(loss_share(stored, (0.01, 0.05)).values())))
+    return _histogram(epoch, stored.array("loss")) | {"run": run.name, "shares": shares}
+
+
+def distribution(run: Run, phase: str) -> Answer:
+    stored = Stored(run, phase)
+    stored.require("loss")
+    # With a power of two as the stride, a growing run keeps asking for epochs that are already cached.
+    stride = 1 << ((len(stored.epochs) - 1) // HEATMAP_EPOCHS).bit_length()
+
+    def of_epoch(epoch: int) -> Answer:
+        table = next(run.store.tables(phase, [epoch], ["loss"]))
+        return _histogram(epoch, table["loss"].to_numpy() if table.num_columns else np.empty(0))
+
+    epochs = sorted({*stored.epochs[::stride], stored.epoch})
+    histograms = [remembered(stored.key("histogram", epoch), partial(of_epoch, epoch)) for epoch in epochs]
+    return {"histograms": [each for each in histograms if each["total"]]}
+
+
+def _bin_number(name: str) -> int:
+    if name not in _SPECIAL_BINS and not re.fullmatch(r"-?[0-9]{1,4}", name):
+        raise BadRequest("bin must be zero, non_finite or a bin's number.")
+    return _SPECIAL_BINS.get(name) or int(name)
+
+
+def samples(
+    run: Run,
+    phase: str,
+    epoch: int,
+    page: int = 0,
+    bin: str | None = None,
+    target: int | None = None,
+    prediction: int | None = None,
+) -> Answer:
+    """A page of the samples in a loss bin, a class or a confusion cell, highest loss first."""
+    stored = Stored(run, phase, epoch)
+    conditions = [
+        stored.array(name) == wanted
+        for name, wanted in (("target", target), ("prediction", prediction))
+        if wanted is not None and stored.require("classes")
+    ]
+    if bin is not None and stored.require("loss"):
+        conditions.append(_bins(stored.array("loss")) == _bin_number(bin))
+    if stored.has("loss") or not stored.has("classes"):
+        stored.require("loss")
+        badness = stored.array("loss")
+    else:
+        badness = (stored.array("target") != stored.array("prediction")).astype(float)
+    rows = np.flatnonzero(np.logical_and.reduce(conditions)) if conditions else None
+    pager, part = paged(len(badness if rows is None else rows), page)
+    worst = worst_rows(badness if rows is None else badness[rows], part.stop)[part]
+    return pager | {"samples": stored.cards(worst if rows is None else rows[worst])}
+
+
+def details(run: Run, phase: str, ids: list[str]) -> Answer:
+    """Each sample's loss history and preview."""
+    stored = Stored(run, phase)
+    stored.require("id")
+    return remembered(stored.key(("details", *ids)), lambda: _details(stored, ids))
+
+
+def _details(stored: Stored, texts: list[str]) -> Answer:
+    ids: list[int] | list[str] = texts
+    if pa.types.is_integer(stored.schema.field("id").type):
+        ids = [int(text) for text in texts if re.fullmatch(r"-?[0-9]{1,19}", text)]
+    found: dict[str, Answer] = {text: {"id": text, "x": [], "y": []} for text in texts}
+    tables = stored.store.tables(stored.phase, columns=["id", "epoch", "loss"], ids=ids)
+    whole = [table for table in tables if table.num_columns == 3 and len(table)]
+    if whole:
+        history = pa.concat_tables(whole, promote_options="permissive").to_pandas()
+        epochs, losses = history["epoch"].to_numpy(), history["loss"].to_numpy()
+        for sample, rows in history.groupby("id", sort=False).indices.items():
+            kept = rows[line_points(losses[rows], HISTORY_POINTS)[0]]
+            found[str(sample)].update(x=plain(epochs[kept]), y=drawable(losses[kept]))
+    for sample, (image, text) in stored.run.previews(stored.phase, ids).items():
+        address = image and f"data:image/png;base64,{base64.b64encode(image).decode()}"
+        found[str(sample)].update(image=address, text=text)
+    return {"samples": list(found.values())}

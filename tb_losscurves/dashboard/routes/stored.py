@@ -1,0 +1,67 @@
+"""A phase's sample records, read through the cache, and the form in which samples reach the page."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tb_losscurves.analysis.run import Run
+from tb_losscurves.analysis.samples import name_classes
+from tb_losscurves.analysis.samples.records import Records, to_array
+from tb_losscurves.dashboard.cache import remembered
+from tb_losscurves.dashboard.plain import Answer, plain
+
+GALLERY_PAGE = 16
+SCATTER_POINTS = 2500
+_CLASS_COLUMNS = ("target", "prediction", "prediction_a", "prediction_b", "suggested")
+
+
+class Stored(Records):
+    """Keys name the data and not the `Run`, so what is cached of old epochs outlives a refresh."""
+
+    def __init__(self, run: Run, phase: str, epoch: int | None = None) -> None:
+        super().__init__(run.name, run.store, phase, epoch)
+        self.run = run
+        # The time tells apart two runs that were written to one folder in turn.
+        first_time = next((curve.wall_times[0] for curve in run.series.values()), None)
+        self._key = str(run.folder), first_time, phase
+
+    def key(self, what: Hashable, epoch: int | None = None) -> Hashable:
+        """A key for something worked out from an epoch, or from all epochs up to it."""
+        return what, self._key, self.store.phases[self.phase][self.epoch if epoch is None else epoch]
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        read = super().one_epoch
+        return remembered(self.key(("column", name)), lambda: read([name]).combine_chunks()[name])
+
+    def array(self, name: str) -> np.ndarray:
+        return to_array(self.column(name))
+
+    def one_epoch(self, columns: Sequence[str] | None = None) -> pa.Table:
+        return pa.table({name: self.column(name) for name in columns or self.schema.names if self.has(name)})
+
+    def cards(self, rows: np.ndarray) -> list[Answer]:
+        table = self.one_epoch(["id", "loss", "target", "prediction", "wrong", "positions"]).take(rows)
+        samples = readable(table.to_pylist(), self.run)
+        for sample in samples:
+            if "positions" in sample:
+                sample["wrong"] = f"{sample['wrong']:,} of {sample.pop('positions'):,}"
+        return samples
+
+
+def readable(rows: list[Any], run: Run) -> list[Answer]:
+    """Ids and classes become text, so a target that is a number belongs to a regression."""
+
+    def shown(name: str, value: Any) -> Any:
+        if name in _CLASS_COLUMNS and isinstance(value, int):
+            return name_classes([value], run.class_names)[0]
+        return str(value) if name == "id" else plain(value)
+
+    return [{name: shown(name, value) for name, value in row.items()} for row in rows]
+
+
+def paged(total: int, page: int, size: int = GALLERY_PAGE) -> tuple[Answer, slice]:
+    """What a pager shows, and the page's rows. A page past the end gives the last one."""
+    page = min(page, max(total - 1, 0) // size)
+    return {"total": total, "page": page, "size": size}, slice(page * size, (page + 1) * size)

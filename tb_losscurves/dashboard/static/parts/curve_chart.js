@@ -1,0 +1,136 @@
+// One metric's chart in the Curves view.
+
+import { axisTitle, Chart, LOG_AXIS } from "./chart.js";
+import { button, toggle } from "./controls.js";
+import { curveTraces, markTraces, otherRunsTrace } from "./curve_traces.js";
+import { h, svg } from "./dom.js";
+import { metricTitle, metricValue, plural } from "./format.js";
+import { ask } from "./source.js";
+import { set, state } from "./state.js";
+import { runColour } from "./theme.js";
+
+const NO_CURVES = { curves: [] };
+const CURVES_IN_ONE_TOOLTIP = 8;
+const BLOW_UP = 5;
+const TIME_UNITS = [
+  { name: "hours", seconds: 3600, from: 7200 },
+  { name: "minutes", seconds: 60, from: 180 },
+  { name: "seconds", seconds: 1, from: -Infinity },
+];
+
+export function lineSample(dashes) {
+  const line = { x1: 0, x2: 26, y1: 4, y2: 4, stroke: "currentColor", "stroke-width": 2 };
+  return svg("svg", { width: 26, height: 8 }, svg("line", { ...line, "stroke-dasharray": dashes }));
+}
+
+const finite = (curve) => curve.y.filter((value) => value !== null);
+
+/** The axis range that leaves out a loss that blew up, which would flatten every other curve. Null if none did. */
+function rangeWithoutBlowUps(curves) {
+  const values = curves.flatMap(finite);
+  const starts = curves.flatMap((curve) => finite(curve).slice(0, 1)).sort((a, b) => a - b);
+  const ceiling = BLOW_UP * starts[Math.floor((starts.length - 1) / 2)];
+  if (!(ceiling > 0) || !values.some((value) => value > 2 * ceiling)) return null;
+  const tame = curves.filter((curve) => finite(curve).every((value) => value <= 2 * ceiling)).flatMap(finite);
+  const low = values.reduce((a, b) => Math.min(a, b));
+  const high = tame.length ? tame.reduce((a, b) => Math.max(a, b), ceiling / BLOW_UP) : ceiling;
+  return high > low ? [low - 0.05 * (high - low), high + 0.1 * (high - low)] : null;
+}
+
+export class CurveChart extends Chart {
+  #secondsInUnit = 1;
+
+  constructor(metric, onZoom) {
+    super({
+      plotly_relayout: (event) => {
+        if (event["xaxis.autorange"]) onZoom(null);
+        else if ("xaxis.range[0]" in event || "xaxis.range[1]" in event) {
+          onZoom(this.xRange.map((edge) => edge * this.#secondsInUnit).sort((a, b) => a - b));
+        }
+      },
+    });
+    this.metric = metric;
+  }
+
+  update({ runs, others, phases, dashes, axis, grouped, zoom, remove }) {
+    const { metric } = this;
+    const title = metricTitle(metric);
+    this.label(title, {
+      controls: remove && button("×", remove, { "aria-label": `Remove ${title}`, title: "Remove" }),
+    });
+    const common = { metric, axis, window: zoom };
+    const pending = Promise.all([
+      runs.length ? ask("curves", { ...common, runs, phases, grouped }) : NO_CURVES,
+      others.length ? ask("outlines", common) : NO_CURVES,
+    ]);
+    const { log, clip, smoothing, superseded } = state.curves;
+    const options = { runs, others, dashes, axis, zoom, log, clip, smoothing, superseded, grouped };
+    this.show(pending, (answers, colours) => this.#figure(answers, colours, options), [
+      options,
+      runs.map((run) => runColour(run)),
+    ]);
+  }
+
+  #figure([{ curves }, outlines], colours, options) {
+    const { metric } = this;
+    const { axis, zoom, log } = options;
+    const wanted = new Set(options.others);
+    const grey = outlines.curves.filter((curve) => wanted.has(curve.run));
+    const end = Math.max(...[...curves, ...grey].map((curve) => curve.x.at(-1) ?? 0));
+    const unit = axis === "time" ? TIME_UNITS.find(({ from }) => end >= from) : { seconds: 1 };
+    this.#secondsInUnit = unit.seconds;
+    const isError = metric === "top1_error";
+    const look = {
+      ...options,
+      colours,
+      xOf: (xs) => (unit.seconds === 1 ? xs : xs.map((x) => x / unit.seconds)),
+      format: isError ? ".2%" : ".5~g",
+      describe: (value) => metricValue(metric, value),
+      unified: axis !== "time" && !grey.length && curves.length <= CURVES_IN_ONE_TOOLTIP,
+    };
+    const range = metric === "loss" && !log ? rangeWithoutBlowUps([...curves, ...grey]) : null;
+    const clipping = range !== null && options.clip;
+    const layout = {
+      hovermode: look.unified ? "x unified" : "closest",
+      xaxis: {
+        title: axisTitle({ epoch: "Epoch", step: "Step", time: `Time since the run began (${unit.name})` }[axis]),
+        uirevision: `${axis} ${zoom}`,
+        ...(axis !== "time" && !zoom && end < 8 && { dtick: 1 }),
+        ...(zoom ? { range: look.xOf(zoom) } : { autorange: true }),
+      },
+      yaxis: {
+        title: axisTitle(metricTitle(metric)),
+        uirevision: `${axis} ${log} ${clipping} ${zoom === null}`,
+        tickformat: isError ? "~%" : "",
+        ...(log ? LOG_AXIS : { type: "linear" }),
+        ...(clipping ? { range } : { autorange: true }),
+      },
+      yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+    };
+    const data = [
+      ...(grey.length ? [otherRunsTrace(grey, look)] : []),
+      ...curves.toReversed().flatMap((curve) => curveTraces(curve, look)),
+      ...markTraces(curves, look),
+    ];
+    return { data, layout, caption: caption(curves, options, range !== null, outlines.note) };
+  }
+}
+
+function caption(curves, options, blownUp, outlineNote) {
+  const change = (changes) => set(changes, state.curves);
+  const some = (key) => curves.some((curve) => curve[key]?.length);
+  const absent = options.runs.filter((run) => !curves.some((curve) => curve.run === run));
+  const why = options.axis === "epoch" ? "this metric or an epoch axis" : "this metric";
+  const belowZero = options.log && curves.some((curve) => finite(curve).some((value) => value <= 0));
+  return [
+    some("low") && h("span", "Line: mean of the seeds. Band: their lowest to highest."),
+    some("non_finite") && h("span", "✖ NaN or infinite"),
+    some("restarts") && h("span", "▲ restart"),
+    some("superseded") &&
+      toggle("Show what restarts replaced", options.superseded, (superseded) => change({ superseded })),
+    blownUp && toggle("Cut off losses that blew up", options.clip, (clip) => change({ clip })),
+    belowZero && h("span", "A log scale leaves out zero and negative values."),
+    absent.length > 0 && h("span", { title: absent.join("\n") }, `${plural(absent.length, "run")} without ${why}`),
+    outlineNote && h("span", outlineNote),
+  ];
+}

@@ -1,0 +1,184 @@
+// Samples as cards, and the dialog that shows one sample in full.
+
+import { axisTitle, Chart, LOG_AXIS } from "./chart.js";
+import { button, pager } from "./controls.js";
+import { fill, h, notice, Slot, svg } from "./dom.js";
+import { clipped, literal, number } from "./format.js";
+import { ask } from "./source.js";
+import { runColour } from "./theme.js";
+
+// Histories read every epoch, so they wait until the slider rests.
+const SETTLE_MS = 200;
+
+/** Each run's history and preview of these samples, by id. A run that cannot give them gives none. */
+export function detailsOf(runs, phase, ids) {
+  const one = (run) =>
+    ask("details", { run, phase, ids }).then(
+      ({ samples }) => samples,
+      () => [],
+    );
+  return Promise.all(
+    runs.map(async (run) => new Map((await one(run)).map((sample) => [sample.id, { ...sample, run }]))),
+  );
+}
+
+export const detailsFor = (id, tables) => tables.flatMap((table) => table.get(id) ?? []);
+
+export function preview(details) {
+  const found = details.find((detail) => detail.image || detail.text);
+  if (!found) return null;
+  return found.image
+    ? h("img.preview", { src: found.image, alt: `Sample ${found.id}` })
+    : h("span.preview.text", found.text);
+}
+
+function sparkline(details, epoch) {
+  const [width, height] = [120, 30];
+  const epochs = details.flatMap((detail) => detail.x);
+  const losses = details.flatMap((detail) => detail.y).filter((loss) => loss !== null);
+  if (!losses.length) return null;
+  const [first, last, low, high] = [
+    Math.min(...epochs),
+    Math.max(...epochs),
+    Math.min(0, ...losses),
+    Math.max(...losses),
+  ];
+  const x = (value) => 3 + ((width - 6) * (value - first)) / (last - first || 1);
+  const y = (value) => height - 3 - ((height - 6) * (value - low)) / (high - low || 1);
+  const lines = details.map((detail) => {
+    const points = detail.x.flatMap((each, i) => (detail.y[i] === null ? [] : [[x(each), y(detail.y[i])]]));
+    const now = detail.y[detail.x.indexOf(epoch)];
+    const colour = runColour(detail.run);
+    return [
+      svg("polyline", { points: points.join(" "), fill: "none", stroke: colour, "stroke-width": 1.5 }),
+      now != null && svg("circle", { cx: x(epoch), cy: y(now), r: 2.5, fill: colour }),
+    ];
+  });
+  const base = svg("line", { x1: 0, x2: width, y1: y(0), y2: y(0), stroke: "var(--line)" });
+  return svg(
+    "svg",
+    { class: "spark", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Loss history" },
+    base,
+    lines,
+  );
+}
+
+/** What a card says of one run's sample, as [name, value, kind] rows. */
+export function sampleFacts({ target, prediction, loss, wrong }) {
+  const missed = typeof target === "string" && target !== prediction;
+  return [
+    target != null && ["Target", number(target)],
+    prediction != null && ["Predicted", number(prediction), missed && "wrong"],
+    wrong != null && ["Wrong", wrong],
+    loss != null && ["Loss", number(loss)],
+  ].filter(Boolean);
+}
+
+const factList = (facts) =>
+  h(
+    "span.facts",
+    facts.map(([name, value, kind]) => [h("span.note", name), h("span", { title: value, class: kind }, value)]),
+  );
+
+function historyFigure(details, colours) {
+  const data = details.map(({ run, x, y }) => ({
+    x,
+    y,
+    name: literal(clipped(run, 40)),
+    mode: x.length > 40 ? "lines" : "lines+markers",
+    line: { color: runColour(run, colours) },
+    showlegend: true,
+  }));
+  const losses = details.flatMap(({ y }) => y).filter((loss) => loss !== null);
+  const wide = Math.min(...losses) > 0 && Math.max(...losses) > 100 * Math.min(...losses);
+  const layout = {
+    xaxis: { title: axisTitle("Epoch") },
+    yaxis: { title: axisTitle("Loss"), hoverformat: ".4~g", ...(wide && LOG_AXIS) },
+    hovermode: "x unified",
+    showlegend: true,
+    legend: { orientation: "h", y: 1, yanchor: "bottom" },
+  };
+  return { data, layout };
+}
+
+export function openSample(id, facts, runs, phase) {
+  const chart = new Chart();
+  const picture = h("div");
+  const close = button("Close", () => dialog.close());
+  const title = id == null ? "A sample" : `Sample ${id}`;
+  const dialog = h(
+    "dialog",
+    { "aria-label": title, onclick: (event) => event.target === dialog && dialog.close() },
+    h("div.head", h("h2", title), close),
+    h("div.detail", h("div", picture, factList(facts)), chart.element),
+  );
+  dialog.onclose = () => {
+    chart.dispose();
+    dialog.remove();
+  };
+  document.body.append(dialog);
+  dialog.showModal();
+  chart.label("Loss history");
+  const found = (id == null ? Promise.resolve([]) : detailsOf(runs, phase, [id])).then((tables) => {
+    const details = detailsFor(id, tables);
+    if (!details.length) throw new Error(id == null ? NO_IDS : "No history of this sample is at hand.");
+    fill(picture, preview(details));
+    return details;
+  });
+  chart.show(found, historyFigure);
+}
+
+const NO_IDS =
+  "This run has no sample ids, so no histories or previews. Iterate over log.track(loader, phase), or pass ids= to log.add_batch.";
+
+export class Gallery {
+  #head = h("div.head");
+  #pager = h("div.controls");
+  #cards = new Slot("div.cards");
+  #note = h("p.note");
+  #drawn = null;
+
+  element = h("section.card.gallery", this.#head, this.#cards.element, this.#note);
+
+  /** `pending` gives a page of samples. Their histories come from `runs`, and `facts(sample)` gives their text. */
+  show({ title, controls, pending, runs, phase, epoch, turn, facts = sampleFacts }) {
+    fill(this.#head, h("h2", title), h("div.controls", controls), this.#pager);
+    pending.catch(() => [this.#pager, this.#note].forEach((part) => fill(part)));
+    this.#cards.show(pending, ({ samples, ...paging }) => {
+      fill(this.#pager, pager(paging, turn));
+      const ids = samples.flatMap((sample) => sample.id ?? []);
+      fill(this.#note, samples.length > 0 && !ids.length && NO_IDS);
+      const cards = (tables) =>
+        samples.map((sample, i) => {
+          const details = detailsFor(sample.id, tables);
+          const onclick = () => openSample(sample.id, facts(sample), runs, phase);
+          const name = sample.id != null && h("span.id", { title: sample.id }, sample.id);
+          return h(
+            "button.sample",
+            { onclick, "data-key": `sample ${i}` },
+            preview(details),
+            name,
+            factList(facts(sample)),
+            sparkline(details, epoch),
+          );
+        });
+      const drawn = (this.#drawn = { tables: this.#drawn?.tables ?? [] });
+      setTimeout(
+        async () => {
+          if (drawn !== this.#drawn || !ids.length) return;
+          drawn.tables = await detailsOf(runs, phase, ids);
+          if (drawn === this.#drawn) fill(this.#cards.element, cards(drawn.tables));
+          if (drawn === this.#drawn) this.element.style.minHeight = "";
+        },
+        drawn.tables.length ? SETTLE_MS : 0,
+      );
+      // The page would jump if the cards shrank while their previews are on the way.
+      this.element.style.minHeight = ids.length ? `${this.element.offsetHeight}px` : "";
+      return samples.length ? cards(drawn.tables) : notice("No samples here. Choose another part of the chart.");
+    });
+  }
+
+  reveal() {
+    this.element.scrollIntoView({ block: "nearest", behavior: "smooth" });
+  }
+}

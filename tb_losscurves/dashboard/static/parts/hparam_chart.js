@@ -1,0 +1,92 @@
+// Each run's result against one of its hyperparameters.
+
+import { axisTitle, Chart, LOG_AXIS } from "./chart.js";
+import { menu } from "./controls.js";
+import { clipped, literal, plural, rankingLabel, setting } from "./format.js";
+import { pick, set, state } from "./state.js";
+import { runColour } from "./theme.js";
+
+const FEW_VALUES = 8;
+
+const change = (changes) => set(changes, state.curves);
+const spansDecades = (values) => Math.min(...values) > 0 && Math.max(...values) >= 30 * Math.min(...values);
+
+function figure(points, key, outcome, colourOf, total, colours) {
+  const values = points.map((run) => run.hparams[key]);
+  const results = points.map((run) => run[outcome.key]);
+  const numeric = values.every((value) => typeof value === "number");
+  const distinct = [...new Set(values)];
+  const label = (value) => literal(clipped(setting(value), 24));
+  const place = (value) => (numeric ? value : distinct.indexOf(value));
+  const trace = {
+    mode: "markers",
+    x: values.map(place),
+    y: results,
+    text: points.map((run) => `${literal(run.name)}<br>${literal(key)} = ${label(run.hparams[key])}`),
+    marker: { size: 11, color: points.map((run) => colourOf(run, colours)), line: { color: colours.card, width: 1 } },
+    hovertemplate: `%{text}<br><b>%{y:${outcome.percent ? ".2%" : ".5~g"}}</b><extra></extra>`,
+  };
+  const uirevision = `${key} ${outcome.key}`;
+  const xaxis = {
+    title: axisTitle(key),
+    ...(numeric && spansDecades(values) ? LOG_AXIS : { type: "linear" }),
+    ...((!numeric || distinct.length <= FEW_VALUES) && {
+      tickvals: distinct.map(place),
+      ticktext: distinct.map(label),
+    }),
+  };
+  const yaxis = {
+    title: axisTitle(outcome.title),
+    tickformat: outcome.percent ? "~%" : "",
+    ...(spansDecades(results) ? LOG_AXIS : { type: "linear" }),
+  };
+  const absent = total - points.length;
+  return {
+    data: [trace],
+    layout: { xaxis, yaxis, uirevision },
+    caption: absent > 0 && `${plural(absent, "run")} without one of the two`,
+  };
+}
+
+export function hparamChart() {
+  const chart = new Chart();
+  chart.element.classList.add("sweep");
+
+  /** Returns the chart, or null where no hyperparameter differs. Runs in `groups` take their group's colour. */
+  function update({ hparams, ranking }, runs, groups) {
+    const percent = ranking.metric === "top1_error";
+    const outcomes = [
+      { key: "best", title: `Best ${rankingLabel(ranking)}`, percent },
+      { key: "last", title: `Last ${rankingLabel(ranking)}`, percent },
+      { key: "top1_error", title: "Top-1 error", percent: true },
+    ].filter(({ key }) => runs.some((run) => typeof run[key] === "number"));
+    if (!hparams.length || !outcomes.length) return null;
+
+    const key = pick(
+      hparams,
+      state.curves.hparam,
+      hparams.find((name) => !/seed/i.test(name)),
+    );
+    const outcome = outcomes.find((each) => each.key === state.curves.outcome) ?? outcomes[0];
+    const controls = [
+      menu(
+        "Result",
+        outcomes.map((each) => [each.key, each.title]),
+        outcome.key,
+        (value) => change({ outcome: value }),
+      ),
+      "against",
+      menu("Hyperparameter", hparams, key, (hparam) => change({ hparam })),
+    ];
+    chart.label(`${outcome.title} against ${key}`, { controls });
+    const colourOf = (run, colours) =>
+      runColour(groups ? groups.find((group) => group.runs.includes(run.name))?.name : run.name, colours);
+    // Reversed, so that the best runs are drawn on top.
+    const points = runs.filter((run) => run.hparams[key] != null && typeof run[outcome.key] === "number").reverse();
+    const looks = [key, outcome.key, runs.length, points.map((run) => colourOf(run))];
+    chart.show(points, (_, colours) => figure(points, key, outcome, colourOf, runs.length, colours), looks);
+    return chart.element;
+  }
+
+  return { update };
+}

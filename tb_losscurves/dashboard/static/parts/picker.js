@@ -1,0 +1,106 @@
+// Choosing runs, a phase and an epoch, for the views that show runs side by side.
+
+import { adder, button, field, segments, slider } from "./controls.js";
+import { fill, h, notice, Slot, swatch } from "./dom.js";
+import { clipped } from "./format.js";
+import { ask } from "./source.js";
+import { pick, set, state } from "./state.js";
+import { assignColours, runColour } from "./theme.js";
+
+const SIDE_BY_SIDE = 3;
+
+export const NO_SAMPLES =
+  "None of these runs has per-sample records. To get them, log with tb_losscurves.LossLogger in place of " +
+  "SummaryWriter, and call log.add_batch(phase, losses, outputs, targets) or log.watch(criterion).";
+
+export const runsWithSamples = (overview) => overview.runs.filter((run) => run.sample_phases.length);
+
+/** The server sends a run's epochs as spans of consecutive numbers. */
+const expand = (spans) =>
+  spans.flatMap(([first, last]) => Array.from({ length: last - first + 1 }, (_, i) => first + i));
+
+/** What a run stored for a phase, with the `epoch` that stands for the wanted one, or else an `error`. */
+async function describe(run, phase, wanted) {
+  try {
+    const records = await ask("records", { run, phase });
+    const epochs = expand(records.epochs);
+    const epoch =
+      { best: records.best, last: epochs.at(-1) }[wanted] ?? epochs.findLast((each) => each <= wanted) ?? epochs[0];
+    return { ...records, run, phase, epochs, epoch };
+  } catch (error) {
+    return { run, phase, epochs: [], error };
+  }
+}
+
+/** Ask about a described run. Its error, if it has one, becomes the answer's. */
+export const askAbout = ({ run, phase, error }, route, params = {}) =>
+  error ? Promise.reject(error) : ask(route, { run, phase, ...params });
+
+/**
+ * A view whose choices are `state[name]`. `draw(panels, focus)` gets each chosen run's description and the one
+ * whose samples are listed. `cleared` holds the choices that mean nothing in another phase.
+ */
+export function sideBySideView(name, { preferredPhase, cleared, content, draw }) {
+  const change = (changes) => set({ page: 0, ...changes }, state[name]);
+  const epochSlider = slider("Epoch", (epoch) => change({ epoch }));
+  const [runTools, epochTools] = [h("div.tools"), h("div.tools")];
+  const bar = h("div.picker", runTools, epochSlider.element, epochTools);
+  const body = new Slot("div.view");
+  const element = h("div.view");
+
+  function update(overview) {
+    const chosen = state[name];
+    const offered = runsWithSamples(overview);
+    if (!offered.length) return fill(element, h("div.card", notice(NO_SAMPLES)));
+    const saved = chosen.runs?.flatMap((run) => offered.find((row) => row.name === run) ?? []);
+    const rows = saved?.length ? saved : offered.slice(0, 2);
+    const runs = rows.map((row) => row.name);
+    const phases = [...new Set(rows.flatMap((row) => row.sample_phases))];
+    const phase = pick(phases, chosen.phase, preferredPhase, "test");
+    assignColours(runs);
+
+    const chip = (run) => {
+      const remove = () => change({ runs: runs.filter((other) => other !== run) });
+      const cross = runs.length > 1 && button("×", remove, { "aria-label": `Remove ${run}` });
+      return h("span.chip", { title: run }, swatch(runColour(run)), clipped(run, 30), cross);
+    };
+    const more = offered.map((row) => row.name).filter((run) => !runs.includes(run));
+    fill(
+      runTools,
+      runs.map(chip),
+      adder("Add run", more, (run) => change({ runs: [...runs.slice(1 - SIDE_BY_SIDE), run] })),
+      field("Phase", phases, phase, (value) => change({ ...cleared, phase: value })),
+    );
+    fill(
+      epochTools,
+      segments(
+        "Epoch",
+        [
+          ["best", "Best"],
+          ["last", "Latest"],
+        ],
+        chosen.epoch,
+        (epoch) => change({ epoch }),
+      ),
+    );
+    fill(element, bar, body.element);
+
+    body.show(Promise.all(runs.map((run) => describe(run, phase, chosen.epoch))), (panels) => {
+      const usable = panels.filter((panel) => !panel.error);
+      const focus = usable.find((panel) => panel.run === chosen.focus) ?? usable[0] ?? panels[0];
+      const epochs = [...new Set(panels.flatMap((panel) => panel.epochs))].sort((a, b) => a - b);
+      epochSlider.update(epochs, pick(epochs, chosen.epoch, focus.epoch));
+      draw(panels, focus);
+      return content;
+    });
+  }
+
+  return { element, update };
+}
+
+export function focusSwitch(panels, focus, change) {
+  const options = panels.map(({ run }) => [run, [swatch(runColour(run)), clipped(run, 24)]]);
+  return panels.length > 1 && segments("Samples of", options, focus.run, (run) => change({ focus: run }));
+}
+
+export const panelTitle = ({ run, epoch }) => (epoch == null ? run : `${run}, epoch ${epoch}`);

@@ -1,0 +1,20 @@
+// Where answers come from: the server in the tab, the page itself in a report.
+
+const REMEMBERED = 100;
+const answers = new Map();
+
+export const source = {};
+
+export const connect = (given) => Object.assign(source, given);
+
+export const forgetAnswers = () => answers.clear();
+
+/** Asking again gives the very same object until the next reload, which lets charts skip redrawing. */
+export function ask(route, params) {
+  const key = JSON.stringify([route, params]);
+  const answer = answers.get(key) ?? source.request(route, params);
+  answers.delete(key);
+  answers.set(key, answer);
+  if (answers.size > REMEMBERED) answers.delete(answers.keys().next().value);
+  return answer;
+}

@@ -1,0 +1,193 @@
+// The opening view: curves, findings, the leaderboard and a metric against a hyperparameter.
+
+import { adder, button, segments, slider, toggle } from "../parts/controls.js";
+import { CurveChart, lineSample } from "../parts/curve_chart.js";
+import { dashPatterns } from "../parts/curve_traces.js";
+import { fill, h, keyed, swatch } from "../parts/dom.js";
+import { clipped, count, metricTitle, metricValue, plural, rankingLabel, setting } from "../parts/format.js";
+import { hparamChart } from "../parts/hparam_chart.js";
+import { badge, leaderboard } from "../parts/leaderboard.js";
+import { pick, set, state } from "../parts/state.js";
+import { assignColours, RUN_COLOURS, runColour } from "../parts/theme.js";
+
+const SMOOTHING = [0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99];
+const AXES = { epoch: "Epoch", step: "Step", time: "Time" };
+const FIRST_PHASES = 4;
+
+const change = (changes) => set(changes, state.curves);
+const without = (items, item) => items.filter((other) => other !== item);
+
+/** Every word of the filter must occur in the row's name or in one of its `key=value` settings. */
+function matching(rows, filter) {
+  const words = filter.toLowerCase().split(/\s+/).filter(Boolean);
+  if (!words.length) return rows;
+  return rows.filter((row) => {
+    const text = [row.name, ...Object.entries(row.hparams).map((pair) => pair.join("="))].join(" ").toLowerCase();
+    return words.every((word) => text.includes(word));
+  });
+}
+
+/** Until the user ticks some: the best rows, and the one written last, which is probably still training. */
+function shownRows(rows, ticked, limit) {
+  const chosen = rows.filter((row) => ticked?.includes(row.name));
+  if (chosen.length || ticked?.length === 0) return chosen.slice(0, limit);
+  if (rows.length <= RUN_COLOURS) return rows;
+  const newest = rows.reduce((latest, row) => (row.updated > latest.updated ? row : latest));
+  const best = rows.slice(0, RUN_COLOURS);
+  return best.includes(newest) ? best : [...best.slice(0, -1), newest];
+}
+
+function findingsPanel(shown, runs, highlight) {
+  const item = (finding) => h("li", badge(finding), " ", finding.message);
+  const blocks = shown.flatMap((row) =>
+    (row.runs ?? [row.name])
+      .map((name) => runs.get(name))
+      .filter((run) => run.findings.length)
+      .map((run) =>
+        h(
+          "section",
+          { onmouseenter: () => highlight(row.name), onmouseleave: () => highlight(null) },
+          h("h3", swatch(runColour(row.name)), run.name),
+          h("ul", run.findings.map(item)),
+        ),
+      ),
+  );
+  const calm = "No overfitting, divergence, spike or plateau was found in the runs on show.";
+  return blocks.length ? blocks : h("p.note", shown.length ? calm : "Tick a run in the leaderboard.");
+}
+
+function verdict({ ranking }, [best]) {
+  if (best?.rank == null) return null;
+  const when = best.best_epoch == null ? `at step ${count(best.best_step)}` : `at epoch ${setting(best.best_epoch)}`;
+  const result = `${rankingLabel(ranking)} ${metricValue(ranking.metric, best.best)}`;
+  const text = best.runs ? `${result}, mean of ${plural(best.n, "seed")}` : `${result} ${when}`;
+  return h("p.verdict", h("span.note", best.runs ? "Best group" : "Best run"), h("strong", best.name), text);
+}
+
+export function curvesView() {
+  const smoothing = slider(
+    "Smoothing",
+    (value) => change({ smoothing: value }),
+    (value) => (value ? `${value}` : "off"),
+  );
+  const [axisTools, scaleTools] = [h("div.tools"), h("div.tools")];
+  const legend = h("div.legend");
+  const grid = h("div.curve-grid");
+  const best = h("div");
+  const findings = h("div.scroll", { tabindex: 0, role: "region", "aria-label": "Findings" });
+  const hparams = hparamChart();
+  let charts = [];
+  let zoom = null;
+
+  const highlight = (name) => charts.forEach((chart) => chart.highlight(name));
+  const board = leaderboard(highlight);
+  const onZoom = (window) => {
+    zoom = window;
+    change({});
+  };
+  const chartsFor = keyed((metric) => new CurveChart(metric, onZoom));
+  const side = h("aside.card.findings", h("div.inside", best, h("h2", "Findings"), findings));
+  const below = h("div.below");
+
+  function update(overview) {
+    const chosen = state.curves;
+    const grouped = chosen.grouped && overview.groups.length > 0;
+    const all = grouped ? overview.groups : overview.runs;
+    const rows = matching(all, chosen.filter);
+    const shown = shownRows(rows, grouped ? chosen.tickedGroups : chosen.ticked, overview.limits.runs);
+    const names = shown.map((row) => row.name);
+    assignColours(names);
+
+    const known = new Map(overview.metrics.map((metric) => [metric.name, metric.phases]));
+    const saved = chosen.metrics?.filter((metric) => known.has(metric));
+    const metrics = saved?.length ? saved : overview.first_metrics;
+    const offered = [...new Set(metrics.flatMap((metric) => known.get(metric)))];
+    const dashes = dashPatterns(offered, overview.roles);
+    const kept = chosen.phases?.filter((phase) => offered.includes(phase));
+    const phases = kept?.length ? kept : offered.slice(0, FIRST_PHASES);
+    const axes = Object.keys(AXES).filter((axis) => axis !== "epoch" || all.some((row) => row.has_epochs));
+    const axis = pick(axes, chosen.axis, shown.every((row) => row.has_epochs) ? "epoch" : "step");
+    const hidden = rows.filter((row) => !names.includes(row.name)).map((row) => row.name);
+    const others = chosen.others && !grouped ? hidden : [];
+
+    const chooseAxis = (value) => {
+      zoom = null;
+      change({ axis: value });
+    };
+    fill(
+      axisTools,
+      zoom && button("Reset zoom", () => onZoom(null)),
+      segments(
+        "Horizontal axis",
+        axes.map((name) => [name, AXES[name]]),
+        axis,
+        chooseAxis,
+      ),
+      toggle("Log scale", chosen.log, (log) => change({ log })),
+    );
+    smoothing.update(SMOOTHING, chosen.smoothing);
+    const more = [...known.keys()].filter((metric) => !metrics.includes(metric));
+    fill(
+      scaleTools,
+      overview.groups.length > 0 && toggle("Group seeds", grouped, (value) => change({ grouped: value })),
+      adder(
+        "Add metric",
+        more.map((name) => [name, metricTitle(name)]),
+        (name) => change({ metrics: [...metrics, name] }),
+      ),
+    );
+
+    const runKey = (name) => {
+      const [on, off] = [() => highlight(name), () => highlight(null)];
+      const attributes = { title: name, tabindex: 0, onmouseenter: on, onfocus: on, onmouseleave: off, onblur: off };
+      return h("span.key", attributes, swatch(runColour(name)), clipped(name, 40));
+    };
+    const phaseKey = (phase) => {
+      const on = phases.includes(phase);
+      const onclick = () => change({ phases: on ? without(phases, phase) : [...phases, phase] });
+      const attributes = { onclick, "aria-pressed": `${on}`, "data-key": `phase ${phase}`, title: "Show or hide" };
+      return h("button.key", attributes, lineSample(new Map(dashes).get(phase)), phase || "no phase");
+    };
+    const listed = offered.filter((phase, i) => i < FIRST_PHASES || phases.includes(phase));
+    const unlisted = offered.filter((phase) => !listed.includes(phase));
+    fill(
+      legend,
+      names.map(runKey),
+      hidden.length > 0 &&
+        !grouped &&
+        toggle(`${count(hidden.length)} more in grey`, chosen.others, (on) => change({ others: on })),
+      h(
+        "span.styles",
+        listed.map(phaseKey),
+        adder("Add phase", unlisted, (phase) => change({ phases: [...phases, phase] })),
+        h("span.key", "● best epoch"),
+      ),
+    );
+
+    charts = chartsFor(metrics);
+    grid.classList.toggle("single", charts.length === 1);
+    fill(
+      grid,
+      charts.map((chart) => chart.element),
+    );
+    for (const chart of charts) {
+      const remove = metrics.length > 1 && (() => change({ metrics: without(metrics, chart.metric) }));
+      chart.update({ runs: names, others, phases, dashes, axis, grouped, zoom, remove });
+    }
+    fill(best, verdict(overview, rows));
+    fill(findings, findingsPanel(shown, new Map(overview.runs.map((run) => [run.name, run])), highlight));
+    board.update(overview, rows, names, grouped);
+    const sweep = hparams.update(
+      overview,
+      grouped ? matching(overview.runs, chosen.filter) : rows,
+      grouped ? shown : null,
+    );
+    fill(below, board.element, sweep);
+  }
+
+  return {
+    tools: [axisTools, smoothing.element, scaleTools],
+    element: h("div.view", legend, h("div.curve-row", grid, side), below),
+    update,
+  };
+}

@@ -1,11 +1,11 @@
 """Reading a run's per-sample records and previews."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -38,6 +38,19 @@ class Preview(NamedTuple):
     text: str | None
 
 
+class Layout(NamedTuple):
+    """Where a phase's stored epochs lie: an entry for each, in ascending order."""
+
+    epoch: np.ndarray
+    file: np.ndarray
+    start: np.ndarray
+    rows: np.ndarray
+
+    def by_file(self) -> Iterator[tuple[int, int]]:
+        """The ranges of entries that share a file."""
+        return pairwise([*np.flatnonzero(np.diff(self.file, prepend=-1)).tolist(), len(self.file)])
+
+
 class SampleStore:
     """The sample rows that a run's journal points to. Superseded and unfinished epochs are left out."""
 
@@ -45,18 +58,36 @@ class SampleStore:
         self.folder = folder
         self.phases: dict[str, dict[int, PhaseEntry]] = current_epochs(journal)
         self._journal = journal
+        self._layouts: dict[str, Layout] = {}
 
     def stored_epochs(self, phase: str) -> list[int]:
-        return [epoch for epoch, entry in self.phases.get(phase, {}).items() if entry.file is not None]
+        return self.layout(phase).epoch.tolist()
+
+    def layout(self, phase: str) -> Layout:
+        if phase not in self._layouts:
+            stored = [
+                (epoch, entry.file, entry.start, entry.rows)
+                for epoch, entry in self.phases.get(phase, {}).items()
+                if entry.file is not None
+            ]
+            numbers = np.array(stored or np.empty((0, 4), int), dtype=object)
+            if numbers.shape[1:] != (4,) or not set(map(type, numbers.flat)) <= {int}:
+                raise self._damaged()
+            if (
+                (abs(numbers[:, 0]) >= 2**62).any()
+                or (numbers[:, 1:] < (0, 0, 1)).any()
+                or (numbers[:, 1:] >= 2**40).any()
+            ):
+                raise self._damaged()
+            self._layouts[phase] = Layout(*numbers.astype(np.int64).T.copy())
+        return self._layouts[phase]
 
     def schema(self, phase: str, epoch: int | None = None) -> pa.Schema:
         """A stored epoch's columns, by default the last one's. Empty if none is stored."""
-        epochs = self.phases.get(phase, {})
-        if epoch is None:
-            epoch = next((each for each in reversed(epochs) if epochs[each].file is not None), None)
-        if epoch is None:
+        files = self._layout_of(phase, None if epoch is None else [epoch]).file
+        if not len(files):
             return pa.schema([])
-        with self._open_samples(phase, epochs[epoch].file) as file:
+        with self._open_samples(phase, files[-1]) as file:
             return file.schema_arrow
 
     def tables(
@@ -68,16 +99,18 @@ class SampleStore:
     ) -> Iterator[pa.Table]:
         """One table for each file that holds these stored epochs: a long epoch, or many short ones.
 
-        Columns that a file lacks are left out. With `ids`, only the row groups that may hold them are read.
+        `epochs` ascend. Columns that a file lacks are left out. With `ids`, only the row groups that
+        may hold them are read.
         """
-        wanted = self.stored_epochs(phase) if epochs is None else epochs
-        entries = (self.phases[phase][epoch] for epoch in wanted)
+        layout = self._layout_of(phase, epochs)
         chosen = None if ids is None else _ChosenIds(ids)
-        for number, sharing in groupby(entries, key=lambda entry: entry.file):
-            with self._open_samples(phase, number) as file:
+        for first, end in layout.by_file():
+            with self._open_samples(phase, layout.file[first]) as file:
                 present = file.schema_arrow.names
                 names = [name for name in columns or present if name in present]
-                table = _read_spans(file, _spans(sharing, file.metadata.num_rows), names, chosen)
+                table = _read_spans(
+                    file, _spans(layout.start[first:end], layout.rows[first:end]), names, chosen
+                )
                 if any(column.null_count for column in table.columns):
                     raise pa.ArrowInvalid("values are missing")
             yield table
@@ -98,19 +131,29 @@ class SampleStore:
         chosen = None if ids is None else _ChosenIds(ids)
         for entry in self._journal:
             if phase in entry.phases and (number := entry.phases[phase].previews) is not None:
-                path = self.folder.preview_file(phase, self._file_number(number))
+                if not isinstance(number, int):
+                    raise self._damaged()
+                path = self.folder.preview_file(phase, number)
                 with self._open(path, _PREVIEW_TYPES, required=set(_PREVIEW_TYPES)) as file:
                     table = _read_spans(file, [(0, file.metadata.num_rows)], names, chosen)
                 yield table
 
-    def _file_number(self, number: object) -> int:
-        if not isinstance(number, int):
-            raise FormatError(f"The journal of {self.folder} is damaged: an entry names no file.")
-        return number
+    def _layout_of(self, phase: str, epochs: Iterable[int] | None) -> Layout:
+        layout = self.layout(phase)
+        if epochs is None:
+            return layout
+        wanted = np.fromiter(epochs, np.int64)
+        places = np.searchsorted(layout.epoch, wanted)
+        if (places == len(layout.epoch)).any() or (layout.epoch[places] != wanted).any():
+            raise KeyError(f"Phase {phase!r} has no stored samples for some of the epochs {wanted}.")
+        return Layout(*(column[places] for column in layout))
+
+    def _damaged(self) -> FormatError:
+        return FormatError(f"The journal of {self.folder} is damaged: an entry cannot point to any rows.")
 
     @contextmanager
-    def _open_samples(self, phase: str, number: int | None) -> Iterator[pq.ParquetFile]:
-        path = self.folder.sample_file(phase, self._file_number(number))
+    def _open_samples(self, phase: str, number: int) -> Iterator[pq.ParquetFile]:
+        path = self.folder.sample_file(phase, number)
         with self._open(path, _SAMPLE_TYPES, required={"epoch"}) as file:
             yield file
 
@@ -141,16 +184,19 @@ class _ChosenIds:
     def of_kind(self, kind: pa.DataType) -> list[Any]:
         return self.integers if kind == pa.int64() else self.strings
 
-    def may_be_in(self, file: pq.ParquetFile, group: int) -> bool:
-        if "id" not in file.schema_arrow.names:
-            return False
-        ids = self.of_kind(file.schema_arrow.field("id").type)
-        paths = [column.path for column in file.schema]
-        bounds = file.metadata.row_group(group).column(paths.index("id")).statistics
-        if bounds is None or not bounds.has_min_max:
-            return True
-        first = bisect_left(ids, bounds.min)
-        return first < len(ids) and ids[first] <= bounds.max
+    def row_groups(self, file: pq.ParquetFile, source: Any) -> list[int]:
+        """The row groups whose range of ids may hold one of these."""
+        import pyarrow.dataset as ds
+
+        schema = file.schema_arrow
+        if "id" not in schema.names or not (ids := self.of_kind(schema.field("id").type)):
+            return []
+        if file.num_row_groups == 1:
+            return [0]
+        # Arrow's own filter reports damaged statistics as errors. Reading them from Python aborts the process.
+        column = pc.field("id")
+        wanted = (column >= min(ids)) & (column <= max(ids)) & column.isin(ids)
+        return [group.id for group in ds.ParquetFileFormat().make_fragment(source).subset(wanted).row_groups]
 
     def mask(self, ids: pa.ChunkedArray) -> pa.ChunkedArray:
         return pc.is_in(ids, pa.array(self.of_kind(ids.type), ids.type))
@@ -165,18 +211,15 @@ def _check_columns(schema: pa.Schema, types: dict[str, Any], required: set[str])
             raise pa.ArrowInvalid(f"unexpected column {field.name!r} of type {field.type}")
 
 
-def _spans(entries: Iterable[PhaseEntry], file_rows: int) -> list[tuple[int, int]]:
-    """The entries' ranges of rows, with neighbours joined."""
-    spans: list[tuple[int, int]] = []
-    end = None
-    for entry in entries:
-        start, rows = entry.start, entry.rows
-        if not (isinstance(start, int) and isinstance(rows, int) and 0 <= start <= start + rows <= file_rows):
-            raise pa.ArrowInvalid("the journal points to rows that it does not hold")
-        first = spans.pop()[0] if start == end else start
-        end = start + rows
-        spans.append((first, end))
-    return spans
+def _spans(starts: np.ndarray, rows: np.ndarray) -> list[tuple[int, int]]:
+    """Ranges of rows, with neighbours joined."""
+    ends = starts + rows
+    if (starts[1:] < ends[:-1]).any():
+        raise pa.ArrowInvalid("the journal points to the same rows twice")
+    apart = starts[1:] > ends[:-1]
+    return list(
+        zip(starts[np.append(True, apart)].tolist(), ends[np.append(apart, True)].tolist(), strict=True)
+    )
 
 
 def _read_spans(
@@ -189,17 +232,27 @@ def _read_spans(
     edges = list(accumulate((group.num_rows for group in groups), initial=0))
     if edges[-1] != file.metadata.num_rows:
         raise pa.ArrowInvalid("its row counts disagree")
+    if spans[-1][1] > edges[-1]:
+        raise pa.ArrowInvalid("the journal points to rows that it does not hold")
 
+    def inside(index: int) -> list[tuple[int, int]]:
+        low, high = edges[index], edges[index + 1]
+        return [(max(start, low), min(end, high)) for start, end in spans if start < high and end > low]
+
+    wanted = [index for index in range(len(groups)) if inside(index)]
+    if chosen is None:  # one read gives one contiguous array a column
+        reads = [(range(wanted[0], wanted[-1] + 1), spans)] if wanted else []
+    else:
+        reads = [
+            (range(index, index + 1), inside(index)) for index in wanted if chosen.may_be_in(file, index)
+        ]
     needed = names if chosen is None or "id" in names else [*names, "id"]
     parts = []
-    for index, (low, high) in enumerate(pairwise(edges)):
-        inside = [(max(start, low), min(end, high)) for start, end in spans if start < high and end > low]
-        if not inside or (chosen is not None and not chosen.may_be_in(file, index)):
-            continue
-        table = file.read_row_group(index, needed, use_threads=False)
-        if table.num_rows != high - low:
+    for indices, ranges in reads:
+        table, offset = file.read_row_groups(indices, needed, use_threads=False), edges[indices.start]
+        if table.num_rows != edges[indices.stop] - offset:
             raise pa.ArrowInvalid("its row counts disagree")
-        for start, end in inside:
-            part = table.slice(start - low, end - start)
+        for start, end in ranges:
+            part = table.slice(start - offset, end - start)
             parts.append((part if chosen is None else part.filter(chosen.mask(part["id"]))).select(names))
     return pa.concat_tables(parts) if parts else file.schema_arrow.empty_table().select(names)

@@ -8,9 +8,10 @@ import pandas as pd
 from tb_losscurves.analysis.samples.labels import summarise
 from tb_losscurves.analysis.samples.probability import is_cross_entropy, label_probability
 from tb_losscurves.analysis.samples.records import Records
-from tb_losscurves.analysis.samples.visits import PerSample, SampleStream, Visits
+from tb_losscurves.analysis.samples.stream import SampleStream
+from tb_losscurves.analysis.samples.visits import PerSample, Visits
 
-_NEVER = np.iinfo(np.int64).max
+_NEVER = 2**62
 
 
 class Moments:
@@ -50,7 +51,7 @@ class _Dynamics:
 
     def add(self, visits: Visits) -> None:
         self._state.grow(visits.end)
-        visits.fold(self._state["visits"], np.ones(len(visits.numbers), np.int32))
+        visits.count(self._state["visits"])
         if "loss" in visits:
             self._loss.add(visits, visits["loss"])
         if "margin" in visits:
@@ -67,7 +68,8 @@ class _Dynamics:
         state = self._state
         visits.fold(state["right"], right)
         visits.fold(state["forgotten"], visits.shift(state["was_right"], right) & ~right)
-        visits.fold(state["learned"], np.where(right, visits["epoch"], _NEVER), np.minimum)
+        # Arithmetic, since np.where stalls on a condition that the CPU cannot predict.
+        visits.fold(state["learned"], (visits["epoch"] - _NEVER) * right + _NEVER, np.minimum)
 
     def result(self) -> dict[str, Any]:
         state = self._state
@@ -78,7 +80,7 @@ class _Dynamics:
         if "margin" in self._columns:
             table.update(mean_margin=self._margin.mean)
             table.update(confidence=self._confidence.mean, variability=self._confidence.deviation)
-        if "epoch" in self._columns:
+        if self._columns != ["loss"]:
             never = state["learned"] == _NEVER
             table.update(
                 error=self._error.mean if "wrong" in self._columns else 1 - state["right"] / state["visits"],
@@ -92,9 +94,9 @@ class _Dynamics:
 def dynamics(records: Records) -> pd.DataFrame:
     stream = SampleStream(records)
     if records.has("classes"):
-        columns = ["epoch", "margin" if records.has("margin") else "prediction"]
+        columns = ["margin" if records.has("margin") else "prediction"]
     else:
-        columns = ["epoch", "wrong", "positions"] if records.has("wrong") else []
+        columns = ["wrong", "positions"] if records.has("wrong") else []
     if not columns or records.has("loss"):
         records.require("loss")
         columns.append("loss")

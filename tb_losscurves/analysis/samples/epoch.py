@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from tb_losscurves.analysis.samples.records import Records, to_frame
+from tb_losscurves.analysis.samples.records import Epochs, Records, to_frame
 from tb_losscurves.storage.sample_reader import Preview
 
 
@@ -20,12 +19,6 @@ def worst_rows(losses: np.ndarray, k: int) -> np.ndarray:
 def largest_first(scores: np.ndarray) -> np.ndarray:
     """The order of descending scores. NaN comes last, and ties keep their order."""
     return np.argsort(-scores, kind="stable")
-
-
-def epoch_starts(table: pa.Table) -> np.ndarray:
-    """The row at which each epoch in the table begins."""
-    epochs = table["epoch"].to_numpy()
-    return np.flatnonzero(np.r_[True, epochs[1:] != epochs[:-1]])
 
 
 def hardest(records: Records, k: int) -> pd.DataFrame:
@@ -55,13 +48,14 @@ def loss_share(records: Records, fractions: Sequence[float]) -> dict[float, floa
 
 
 def loss_quantiles(records: Records, quantiles: Sequence[float]) -> pd.DataFrame:
-    tables = records.require("loss").all_epochs(["epoch", "loss"])
-    return pd.concat([_quantiles(table, quantiles) for table in tables])
+    return pd.concat(
+        [_quantiles(epochs, quantiles) for epochs in records.require("loss").all_epochs(["loss"])]
+    )
 
 
-def _quantiles(table: pa.Table, quantiles: Sequence[float]) -> pd.DataFrame:
-    """Quantiles of the finite losses of each epoch in the table, interpolated as NumPy does by default."""
-    starts, losses = epoch_starts(table), table["loss"].to_numpy()
+def _quantiles(epochs: Epochs, quantiles: Sequence[float]) -> pd.DataFrame:
+    """Quantiles of the finite losses of each epoch, interpolated as NumPy does by default."""
+    starts, losses = epochs.starts, epochs.table["loss"].to_numpy()
     finite = np.isfinite(losses)
     ordered = np.where(finite, losses, np.nan)
     for start, end in zip(starts.tolist(), [*starts[1:].tolist(), len(ordered)], strict=True):
@@ -73,9 +67,7 @@ def _quantiles(table: pa.Table, quantiles: Sequence[float]) -> pd.DataFrame:
         ordered[starts[:, None] + side(ranks).astype(int)].astype(float) for side in (np.floor, np.ceil)
     )
     values = below + (above - below) * (ranks % 1)
-    return pd.DataFrame(
-        values, index=pd.Index(table["epoch"].take(starts).to_numpy(), name="epoch"), columns=list(quantiles)
-    )
+    return pd.DataFrame(values, index=pd.Index(epochs.numbers, name="epoch"), columns=list(quantiles))
 
 
 def by_class(records: Records) -> pd.DataFrame:

@@ -9,7 +9,8 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from tb_losscurves.analysis.samples.visits import PerSample, SampleStream, Visits
+from tb_losscurves.analysis.samples.stream import SampleStream
+from tb_losscurves.analysis.samples.visits import PerSample, Visits
 
 _UNSEEN = np.int32(np.iinfo(np.int32).min)
 _PENDING_VOTES = 1 << 22
@@ -44,9 +45,8 @@ def summarise(
         return summary, state["label"]
 
     summary, labels = start(), _own_labels(stream)
-    for visits in stream.visits(columns):
-        if own := visits.where(visits["target"] == visits.spread(labels)):
-            summary.add(own)
+    for visits in stream.visits(columns, labels):
+        summary.add(visits)
     return summary, labels
 
 
@@ -62,7 +62,8 @@ def _own_labels(stream: SampleStream) -> np.ndarray:
     for visits in stream.visits(["target"]):
         state.grow(visits.end)
         visits.fold(state["changes"], _changes(visits, state["latest"]))
-        votes.add(visits.numbers, visits["target"])
+        samples, columns = visits.rows()
+        votes.add(samples, columns["target"])
     if np.sum(state["changes"] == 1) > np.sum(state["changes"] > 1):
         return state["latest"]
     return votes.winners()

@@ -6,7 +6,8 @@ import pandas as pd
 from tb_losscurves.analysis.samples.dynamics import dynamics
 from tb_losscurves.analysis.samples.epoch import largest_first, worst_rows
 from tb_losscurves.analysis.samples.records import Records
-from tb_losscurves.analysis.samples.visits import PerSample, SampleStream
+from tb_losscurves.analysis.samples.stream import SampleStream
+from tb_losscurves.analysis.samples.visits import PerSample
 
 OUTLIER_DEVIATIONS = 6
 _PAIRS = 20_000
@@ -29,7 +30,8 @@ def value_outliers(records: Records) -> pd.DataFrame:
         scores = np.max(list(map(_in_deviations, np.abs(residuals).T, targets.T)), axis=0)
         scores[~np.isfinite(latest).all(axis=1)] = np.inf
         target, suggested = (
-            each[:, 0] if len(lines) == 1 else list(each) for each in (latest, latest - residuals)
+            each[:, 0] if len(lines) == 1 else pd.Series(list(each)).array
+            for each in (latest, latest - residuals)
         )
     columns = {"score": scores, "target": target, "suggested": suggested}
     return stream.frame(columns | {"likely_wrong": scores > OUTLIER_DEVIATIONS}, largest_first(scores))
@@ -51,7 +53,7 @@ def _mean_values(stream: SampleStream) -> tuple[np.ndarray, np.ndarray, np.ndarr
     for visits in stream.visits(["target", "prediction"]):
         state.grow(visits.end)
         targets, predictions = (visits[name].reshape(-1, len(zeros)) for name in ("target", "prediction"))
-        state["latest"][visits.samples] = visits.last(targets)
+        visits.shift(state["latest"], targets)
         finite = np.isfinite(targets - predictions)
         if not finite.all():
             targets, predictions = np.where(finite, targets, 0), np.where(finite, predictions, 0)

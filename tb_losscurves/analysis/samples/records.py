@@ -1,13 +1,16 @@
 """One phase's records, with a clear refusal when a question needs something that the run did not store."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from tb_losscurves.analysis.samples.errors import NotRecorded
+from tb_losscurves.analysis.samples.visits import run_starts
 from tb_losscurves.storage.sample_reader import Id, SampleStore
 
 BLOCK_ROWS = 1 << 16  # small enough for a block's temporary arrays to stay in the CPU's cache
@@ -29,6 +32,22 @@ _REMEDIES = {
 }
 
 
+class Epochs(NamedTuple):
+    """Whole epochs, one after another in a table."""
+
+    table: pa.Table
+    numbers: np.ndarray
+    sizes: np.ndarray
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.sizes) - self.sizes
+
+    def for_each_row(self, values: np.ndarray) -> np.ndarray:
+        """A value for each epoch, repeated for its rows. A single epoch's stays one number."""
+        return np.repeat(values, self.sizes) if len(values) > 1 else values[0]
+
+
 class Records:
     """A phase's stored epochs. `epoch`, by default the last, is the one whose columns describe them."""
 
@@ -43,15 +62,18 @@ class Records:
             raise NotRecorded(
                 f"Run {run_name!r} has no phase {phase!r}. Its phases are {list(store.phases)}."
             )
-        self.epochs = store.stored_epochs(phase)
-        if not self.epochs:
-            raise NotRecorded(f"{self.title} has no per-sample records: they were not stored.")
-        if epoch is not None and epoch not in self.epochs:
+        self._layout = store.layout(phase)
+        epochs = self._layout.epoch
+        if not len(epochs):
+            raise NotRecorded(
+                f"{self.title} has no per-sample records. See the logger's `store_samples` option."
+            )
+        if epoch is not None and epoch not in epochs:
             raise NotRecorded(
                 f"{self.title} has no per-sample records for epoch {epoch!r}. It has them for "
-                f"{len(self.epochs):,} epochs, from {self.epochs[0]} to {self.epochs[-1]}."
+                f"{len(epochs):,} epochs, from {epochs[0]} to {epochs[-1]}."
             )
-        self.epoch = self.epochs[-1] if epoch is None else epoch
+        self.epoch = int(epochs[-1] if epoch is None else epoch)
         self.schema = store.schema(phase, self.epoch)
 
     @property
@@ -84,43 +106,29 @@ class Records:
         tables = list(self.store.tables(self.phase, epochs, ids=ids))
         return to_frame([table for table in tables if len(table)] or tables[-1:])
 
-    def all_epochs(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        """These columns in time order: each table is one long epoch, or many short ones.
+    def all_epochs(self, columns: Sequence[str]) -> Iterator[Epochs]:
+        """These columns in time order: one long epoch at a time, or a block of short ones.
 
-        A launch that lacked one of the columns, or gave it another type, is left out.
+        Blocks do not depend on which epochs happened to share a file, so neither do results. A launch that
+        lacked one of the columns, or gave it another type, is left out.
         """
-        wanted = pa.schema([self.schema.field(name) for name in columns])
-        short: list[pa.Table] = []
-        short_rows = 0
-        for table in self._epoch_tables(wanted):
-            if short and (len(table) >= _LONG_EPOCH or short_rows >= BLOCK_ROWS):
-                yield pa.concat_tables(short, promote_options="permissive").combine_chunks()
-                short, short_rows = [], 0
-            if len(table) >= _LONG_EPOCH:
-                yield table
-            else:
-                short.append(table)
-                short_rows += len(table)
-        if short:
-            yield pa.concat_tables(short, promote_options="permissive").combine_chunks()
+        for _, group in groupby(self._parts(columns), key=itemgetter(0)):
+            tables, numbers, sizes = zip(*(part for _, part in group), strict=True)
+            table = pa.concat_tables(tables, promote_options="permissive")
+            yield Epochs(table, np.concatenate(numbers), np.concatenate(sizes))
 
-    def _epoch_tables(self, wanted: pa.Schema) -> Iterator[pa.Table]:
-        """A table for each file, or for each of its epochs if they are long."""
-        entries = self.store.phases[self.phase]
-        files = groupby((entries[epoch] for epoch in self.epochs), key=lambda entry: entry.file)
-        tables = self.store.tables(self.phase, self.epochs, wanted.names)
-        for table, (_, sharing) in zip(tables, files, strict=True):
-            if table.column_names != wanted.names or not all(
-                map(_comparable, table.schema.types, wanted.types)
-            ):
-                continue
-            sizes = [entry.rows for entry in sharing]
-            sizes = sizes if len(table) >= _LONG_EPOCH * len(sizes) else [len(table)]
-            yield from (
-                table.slice(end - size, size)
-                for end, size in zip(accumulate(sizes), sizes, strict=True)
-                if size
-            )
+    def _parts(self, columns: Sequence[str]) -> Iterator[tuple[int, Epochs]]:
+        """Each file's epochs, cut where a block ends, with the number of their block."""
+        layout, types = self._layout, [self.schema.field(name).type for name in columns]
+        before, long = np.cumsum(layout.rows) - layout.rows, layout.rows >= _LONG_EPOCH
+        blocks = np.cumsum(long | np.roll(long, 1) | (np.diff(before // BLOCK_ROWS, prepend=0) > 0))
+        tables = self.store.tables(self.phase, columns=columns)
+        for table, (first, end) in zip(tables, layout.by_file(), strict=True):
+            if table.column_names == list(columns) and all(map(_comparable, table.schema.types, types)):
+                for low, high in pairwise([*(first + run_starts(blocks[first:end])).tolist(), end]):
+                    sizes = layout.rows[low:high]
+                    rows = table.slice(before[low] - before[first], sizes.sum())
+                    yield blocks[low], Epochs(rows, layout.epoch[low:high], sizes)
 
 
 def _comparable(one: pa.DataType, other: pa.DataType) -> bool:
@@ -135,10 +143,10 @@ def to_array(column: pa.ChunkedArray) -> np.ndarray:
 
 
 def to_frame(tables: Sequence[pa.Table]) -> pd.DataFrame:
-    """Rows for a user: `id`, `epoch` and `loss` first, and no bookkeeping."""
+    """Rows for a user: the main columns first, and no bookkeeping."""
     if all(table.schema == tables[0].schema for table in tables):
         frame = pa.concat_tables(tables).to_pandas()
     else:
         frame = pd.concat([table.to_pandas() for table in tables], ignore_index=True)
-    first = [name for name in ("id", "epoch", "loss") if name in frame]
+    first = [name for name in ("id", "epoch", "loss", "target", "prediction") if name in frame]
     return frame[first + [name for name in frame if name not in (*first, "serial")]]

@@ -8,15 +8,15 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from tb_losscurves.analysis.samples.epoch import epoch_starts, largest_first
+from tb_losscurves.analysis.samples.epoch import largest_first
 from tb_losscurves.analysis.samples.labels import summarise
 from tb_losscurves.analysis.samples.outliers import loss_outliers, value_outliers
 from tb_losscurves.analysis.samples.probability import LOGIT_LIMIT, is_cross_entropy, label_probability
-from tb_losscurves.analysis.samples.records import Records
+from tb_losscurves.analysis.samples.records import Epochs, Records
+from tb_losscurves.analysis.samples.stream import SampleStream
 from tb_losscurves.analysis.samples.transitions import estimate_transitions
-from tb_losscurves.analysis.samples.visits import PerSample, SampleStream, Visits
+from tb_losscurves.analysis.samples.visits import PerSample, Visits
 
 _MARGIN_LIMIT = 15  # so that one diverged epoch cannot outweigh the rest
 _ZERO = np.float32(0)
@@ -49,14 +49,13 @@ class _Evidence:
         visits.vote(self.sums["rival"], self.sums["lead"], visits["rival"], for_rival)
 
 
-def _epoch_weights(table: pa.Table, classes: int) -> np.ndarray:
-    """Each row's weight: high in epochs where the model is mostly right, yet firmly rejects some labels."""
-    margins, starts = table["margin"].to_numpy(), epoch_starts(table)
-    sizes = np.diff(starts, append=len(margins))
+def _epoch_weights(epochs: Epochs, classes: int) -> np.ndarray:
+    """High for an epoch in which the model is mostly right, yet firmly rejects some labels."""
+    margins, starts, sizes = epochs.table["margin"].to_numpy(), epochs.starts, epochs.sizes
     accuracy = np.add.reduceat(margins > 0, starts, dtype=np.int32) / sizes
     skill = np.maximum((accuracy * classes - 1) / (classes - 1), 1e-2)
     rejection = np.add.reduceat(np.square(np.maximum(np.fmin(margins, 0), -5)), starts) / sizes
-    return np.repeat(((rejection + 1e-4) ** 3 * skill**4).astype(np.float32), sizes)
+    return ((rejection + 1e-4) ** 3 * skill**4).astype(np.float32)
 
 
 def suspects(records: Records) -> pd.DataFrame:
@@ -70,7 +69,7 @@ def _wrong_labels(records: Records) -> pd.DataFrame:
     stream = SampleStream(records, weigh=partial(_epoch_weights, classes=classes))
     with np.errstate(all="ignore"):
         cross_entropy = is_cross_entropy(records)
-        columns = ["epoch", "margin", "rival", *(["loss"] if cross_entropy else [])]
+        columns = ["margin", "rival", *(["loss"] if cross_entropy else [])]
         evidence, labels = summarise(stream, columns, partial(_Evidence, cross_entropy))
         assert labels is not None
         sums = evidence.sums

@@ -1,0 +1,108 @@
+"""Following each sample through a phase's epochs, in memory that does not grow with their number."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tb_losscurves.analysis.samples.records import BLOCK_ROWS, Epochs, Records, to_array
+from tb_losscurves.analysis.samples.visits import RepeatedVisits, Visits, run_starts, take
+
+_NEARLY_ALL = 0.8  # from this share of the samples, an epoch is padded to all of them
+
+
+class SampleStream:
+    """Reads a phase's visits in time order, any number of times. Samples are numbered as they first appear.
+
+    Visits have their `epoch`. Given `weigh`, those read with margins also have their epoch's `weight`.
+    """
+
+    def __init__(self, records: Records, weigh: Callable[[Epochs], np.ndarray] | None = None) -> None:
+        self.records, self._weigh = records.require("id"), weigh
+        self.ids: pa.Array = pa.array([], records.schema.field("id").type)
+        self._lookup: pd.Index | np.ndarray | None = None
+
+    def visits(self, names: Sequence[str], labels: np.ndarray | None = None) -> Iterator[Visits]:
+        """With `labels`, only the visits whose target is their sample's label."""
+        previous_ids, samples = None, np.empty(0, np.intp)
+        for epochs in self.records.all_epochs(["id", *names]):
+            # Most epochs hold the very ids of the one before, and comparing is far cheaper than looking up.
+            if previous_ids is None or not epochs.table["id"].equals(previous_ids):
+                previous_ids, samples = epochs.table["id"], self._number(epochs.table["id"])
+            columns: dict[str, Any] = {name: to_array(epochs.table[name]) for name in names}
+            columns["epoch"] = epochs.for_each_row(epochs.numbers)
+            if self._weigh and "margin" in names:
+                columns["weight"] = epochs.for_each_row(self._weigh(epochs))
+            kept = samples
+            if labels is not None:
+                own = np.flatnonzero(columns["target"] == labels[samples])
+                kept, columns = samples[own], take(columns, own)
+            if len(kept) and len(epochs.numbers) > 1:
+                yield RepeatedVisits(kept, columns)
+            elif len(kept):
+                yield from self._one_epoch(kept, columns)
+
+    def frame(self, columns: dict[str, Any], order: np.ndarray | None = None) -> pd.DataFrame:
+        """One row a sample, in the given order or else by id."""
+        rows = pc.sort_indices(self.ids).to_numpy().view(np.int64) if order is None else order
+        return pd.DataFrame(
+            {"id": self.ids.take(rows).to_pandas()}
+            | {name: values.take(rows) for name, values in columns.items()},
+            copy=False,
+        )
+
+    def _one_epoch(self, samples: np.ndarray, columns: dict[str, Any]) -> Iterator[Visits]:
+        """An epoch is sorted by id, so a sample's repeats follow its first visit."""
+        repeats = np.flatnonzero(samples[1:] == samples[:-1]) + 1
+        known, later = (
+            len(self.ids),
+            RepeatedVisits(samples[repeats], take(columns, repeats)) if len(repeats) else None,
+        )
+        if later:
+            firsts = run_starts(samples)
+            samples, columns = samples[firsts], take(columns, firsts)
+        blocks = [slice(start, min(start + BLOCK_ROWS, known)) for start in range(0, known, BLOCK_ROWS)]
+        if len(samples) == known and (samples[1:] > samples[:-1]).all():
+            yield from (Visits(block, take(columns, block)) for block in blocks)
+        elif len(samples) >= _NEARLY_ALL * known:
+            rows = np.full(known, -1)
+            rows[samples] = np.arange(len(samples))
+            for block in blocks:
+                yield Visits(block, take(columns, rows[block]), np.flatnonzero(rows[block] < 0))
+        else:
+            yield from (
+                Visits(samples[block], take(columns, block)) for block in blocks if block.start < len(samples)
+            )
+        if later:
+            yield later
+
+    def _number(self, ids: pa.ChunkedArray) -> np.ndarray:
+        samples = self._find(ids) if len(self.ids) else np.full(len(ids), -1)
+        if (unknown := samples < 0).any():
+            new = ids.filter(unknown).combine_chunks().dictionary_encode()
+            samples[unknown] = len(self.ids) + new.indices.to_numpy()
+            self.ids = pa.concat_arrays([self.ids, new.dictionary])
+            self._lookup = None
+        return samples
+
+    def _find(self, ids: pa.ChunkedArray) -> np.ndarray:
+        """Each id's sample, or -1."""
+        if not pa.types.is_integer(ids.type):
+            return pc.index_in(ids, self.ids).fill_null(-1).to_numpy().astype(np.intp)
+        if self._lookup is None:
+            self._lookup = _lookup_for(self.ids.to_numpy())
+        if isinstance(self._lookup, pd.Index):
+            return self._lookup.get_indexer(ids.to_numpy())
+        return self._lookup.take(ids.to_numpy().clip(-1, len(self._lookup) - 1))
+
+
+def _lookup_for(ids: np.ndarray) -> pd.Index | np.ndarray:
+    """A plain array, ending in -1, for ids that are data set indices. A hash table for any others."""
+    if ids.min() < 0 or ids.max() > 4 * len(ids):
+        return pd.Index(ids)
+    lookup = np.full(ids.max() + 2, -1)
+    lookup[ids] = np.arange(len(ids))
+    return lookup

@@ -184,7 +184,7 @@ class _ChosenIds:
     def of_kind(self, kind: pa.DataType) -> list[Any]:
         return self.integers if kind == pa.int64() else self.strings
 
-    def row_groups(self, file: pq.ParquetFile, source: Any) -> list[int]:
+    def row_groups(self, file: pq.ParquetFile) -> list[int]:
         """The row groups whose range of ids may hold one of these."""
         import pyarrow.dataset as ds
 
@@ -193,10 +193,12 @@ class _ChosenIds:
             return []
         if file.num_row_groups == 1:
             return [0]
-        # Arrow's own filter reports damaged statistics as errors. Reading them from Python aborts the process.
-        column = pc.field("id")
-        wanted = (column >= min(ids)) & (column <= max(ids)) & column.isin(ids)
-        return [group.id for group in ds.ParquetFileFormat().make_fragment(source).subset(wanted).row_groups]
+        # Arrow's filter raises on damaged statistics, where reading them from Python aborts the process.
+        footer, column = pa.BufferOutputStream(), pc.field("id")
+        file.metadata.write_metadata_file(footer)
+        wanted = (column >= ids[0]) & (column <= ids[-1]) & column.isin(ids)
+        fragment = ds.ParquetFileFormat().make_fragment(footer.getvalue()).subset(wanted)
+        return [group.id for group in fragment.row_groups]
 
     def mask(self, ids: pa.ChunkedArray) -> pa.ChunkedArray:
         return pc.is_in(ids, pa.array(self.of_kind(ids.type), ids.type))
@@ -244,7 +246,7 @@ def _read_spans(
         reads = [(range(wanted[0], wanted[-1] + 1), spans)] if wanted else []
     else:
         reads = [
-            (range(index, index + 1), inside(index)) for index in wanted if chosen.may_be_in(file, index)
+            (range(index, index + 1), inside(index)) for index in chosen.row_groups(file) if index in wanted
         ]
     needed = names if chosen is None or "id" in names else [*names, "id"]
     parts = []

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from tb_losscurves import LossLogger, load_run
 from tb_losscurves.analysis.samples import NotRecorded
+from tb_losscurves.storage import sample_writer
 from tb_losscurves.storage.folder import FormatError
 from tests.history.helpers import log_epochs, random_epochs
 
@@ -31,6 +32,7 @@ def ask_everything(run):
 
 
 def write_runs(folder):
+    sample_writer.ROW_GROUP = 100  # several in a small file
     values = np.random.default_rng(0).normal(size=(2, 20, 3))
     regression = {"losses": values[0] ** 2, "outputs": values[0], "targets": values[1], "ids": range(20)}
     with LossLogger(folder / "previews", figure_every=0) as log:

@@ -47,8 +47,8 @@ def average_precision(ranked, truth):
         ("uniform", {}, 0.9, -0.01),
         ("uniform", {"smoothing": 0.1}, 0.9, -0.01),
         ("uniform", {"classes": 120, "samples": 12_000}, 0.9, -0.02),
-        ("next", {}, 0.85, 0.03),
-        ("look-alike", {}, 0.8, 0.2),
+        ("next", {}, 0.95, 0.01),
+        ("look-alike", {}, 0.95, 0.1),
     ],
 )
 def test_finds_changed_labels(tmp_path, noise, options, least, gain):

@@ -77,6 +77,7 @@ class RepeatedVisits(Visits):
         super().__init__(self._each[self._starts], take(columns, order))
 
     def fold(self, into: np.ndarray, values: np.ndarray, how: np.ufunc = np.add) -> None:
+        values = values if values.ndim else np.full(len(self._each), values)
         super().fold(into, how.reduceat(values, self._starts, dtype=into.dtype), how)
 
     def count(self, into: np.ndarray) -> None:

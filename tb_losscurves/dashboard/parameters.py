@@ -7,7 +7,7 @@ from typing import Any
 MAX_QUERY_CHARACTERS = 32_768
 MAX_RUNS = 50
 MAX_PHASES = 100
-MAX_IDS = 100
+MAX_IDS = 24
 
 _Rule = tuple[Callable[[Any], bool], str]
 

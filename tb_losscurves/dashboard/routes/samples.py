@@ -26,7 +26,7 @@ _SPECIAL_BINS = {"zero": _ZERO, "non_finite": _NON_FINITE}
 
 def records(run: Run, phase: str) -> Answer:
     stored = Stored(run, phase)
-    epochs = np.array(stored.epochs)
+    epochs = stored.epochs
     breaks = np.flatnonzero(np.diff(epochs) != 1)
     curve = run.find() or run.find(phase=phase)
     best = curve.best().epoch if curve else None
@@ -74,7 +74,7 @@ def distribution(run: Run, phase: str) -> Answer:
         table = next(run.store.tables(phase, [epoch], ["loss"]))
         return _histogram(epoch, table["loss"].to_numpy() if table.num_columns else np.empty(0))
 
-    epochs = sorted({*stored.epochs[::stride], stored.epoch})
+    epochs = sorted({*stored.epochs[::stride].tolist(), stored.epoch})
     histograms = [remembered(stored.key("histogram", epoch), partial(of_epoch, epoch)) for epoch in epochs]
     return {"histograms": [each for each in histograms if each["total"]]}
 

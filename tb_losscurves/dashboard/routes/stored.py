@@ -23,6 +23,7 @@ class Stored(Records):
     def __init__(self, run: Run, phase: str, epoch: int | None = None) -> None:
         super().__init__(run.name, run.store, phase, epoch)
         self.run = run
+        self.epochs: np.ndarray = run.store.layout(phase).epoch
         # The time tells apart two runs that were written to one folder in turn.
         first_time = next((curve.wall_times[0] for curve in run.series.values()), None)
         self._key = str(run.folder), first_time, phase

@@ -7,6 +7,7 @@ async function request(route, params) {
   } catch {
     throw new Error("TensorBoard does not answer. Check that it is still running, then press its reload button.");
   }
+  if (response.status === 500) throw new Error("This could not be worked out. TensorBoard's terminal shows why.");
   if (!response.ok) throw new Error(await response.text());
   const answer = await response.json();
   if (answer.unavailable) throw new Error(answer.unavailable);

@@ -16,6 +16,8 @@ function styled(layout, colours) {
     gridcolor: colours.line,
     linecolor: colours.faint,
     zeroline: false,
+    ticks: "",
+    ticklabelstandoff: 4,
     automargin: true,
     exponentformat: "power",
     minexponent: 5,
@@ -30,7 +32,7 @@ function styled(layout, colours) {
     margin: { l: 44, r: 10, t: 8, b: 42 },
     hoverlabel: { bgcolor: colours.card, bordercolor: colours.faint, font: { color: colours.ink }, align: "left" },
     xaxis: axis,
-    yaxis: axis,
+    yaxis: { ...axis, nticks: 9 },
   };
   return { template: { layout: defaults }, showlegend: false, hovermode: "closest", ...layout };
 }

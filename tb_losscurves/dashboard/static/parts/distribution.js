@@ -5,7 +5,7 @@ import { clipped, count, literal, percent, short } from "./format.js";
 import { runColour, translucent } from "./theme.js";
 
 const PER_DECADE = 4;
-const MOST_BINS = 48;
+const BINS_FOR_A_TICK_A_DECADE = 28;
 const SPECIAL = { zero: "≤ 0", non_finite: "NaN" };
 
 const edge = (bin) => short(10 ** (bin / PER_DECADE));
@@ -21,7 +21,7 @@ export function binAxis(histograms) {
   const bins = Array.from({ length: high - low + 1 }, (_, i) => String(low + i));
   if (used.has("zero")) bins.unshift("zero", null);
   if (used.has("non_finite")) bins.push(null, "non_finite");
-  const stride = bins.length <= 8 ? 1 : PER_DECADE * Math.ceil((bins.length / MOST_BINS) * 1.6);
+  const stride = bins.length <= 8 ? 1 : PER_DECADE * Math.ceil(bins.length / BINS_FOR_A_TICK_A_DECADE);
   const ticks = bins.flatMap((bin, place) => {
     if (bin in SPECIAL) return [[place, SPECIAL[bin]]];
     const crowded = bins[place - 1] === null;
@@ -44,8 +44,7 @@ export const largestShare = (histograms) =>
   Math.max(...histograms.map((histogram) => Math.max(...Object.values(histogram.bins)) / histogram.total));
 
 /** Epochs across, loss upwards. The shade is the square root of the share, so that thin tails show. */
-export function heatmapFigure({ run, phase, epoch }, histograms, { bins, axis }, top, selected, colours) {
-  const colour = runColour(run, colours);
+export function heatmapFigure({ phase, epoch }, histograms, { bins, axis }, top, selected, colours) {
   const epochs = histograms.map((histogram) => histogram.epoch);
   const grid = (cell) =>
     bins.map((bin) => histograms.map((histogram) => (histogram.bins[bin] ? cell(histogram, bin) : null)));
@@ -59,8 +58,9 @@ export function heatmapFigure({ run, phase, epoch }, histograms, { bins, axis },
     zmin: 0,
     zmax: Math.sqrt(top),
     colorscale: [
-      [0, translucent(colour, 0.08)],
-      [1, translucent(colour, 1)],
+      [0, translucent(colours.good, 0.1)],
+      [0.55, translucent(colours.good, 0.9)],
+      [1, translucent(colours.ink, 1)],
     ],
     colorbar: {
       thickness: 8,
@@ -78,7 +78,10 @@ export function heatmapFigure({ run, phase, epoch }, histograms, { bins, axis },
   const place = selected === null ? -1 : bins.indexOf(selected);
   if (place >= 0) shapes.push({ ...column, y0: place - 0.5, y1: place + 0.5, line: { color: colours.ink, width: 2 } });
   const xaxis = { title: axisTitle("Epoch"), showgrid: false, ...(epochs.at(-1) < 8 && { dtick: 1 }) };
-  return { data: [trace], layout: { xaxis, yaxis: axis, shapes, uirevision: `${phase} ${bins[0]}` } };
+  return {
+    data: [trace],
+    layout: { xaxis, yaxis: { ...axis, showgrid: false }, shapes, uirevision: `${phase} ${bins[0]}` },
+  };
 }
 
 /** Each run's chosen epoch, as bars. */

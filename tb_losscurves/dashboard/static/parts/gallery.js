@@ -9,17 +9,19 @@ import { runColour } from "./theme.js";
 
 // Histories read every epoch, so they wait until the slider rests.
 const SETTLE_MS = 200;
+const NARROW_TEXT = 11;
 
-/** Each run's history and preview of these samples, by id. A run that cannot give them gives none. */
-export function detailsOf(runs, phase, ids) {
-  const one = (run) =>
-    ask("details", { run, phase, ids }).then(
-      ({ samples }) => samples,
-      () => [],
-    );
-  return Promise.all(
-    runs.map(async (run) => new Map((await one(run)).map((sample) => [sample.id, { ...sample, run }]))),
-  );
+/**
+ * Each run's history and preview of these samples, by id. `origin` is {runs, phase, sameData}. Previews are
+ * the first run's alone, unless the runs are known to have the same data.
+ */
+export function detailsOf({ runs, phase, sameData }, ids) {
+  const ofRun = async (run, place) => {
+    const { samples } = await ask("details", { run, phase, ids }).catch(() => ({ samples: [] }));
+    const foreign = place > 0 && !sameData && { image: null, text: null };
+    return new Map(samples.map((sample) => [sample.id, { ...sample, ...foreign, run }]));
+  };
+  return Promise.all(runs.map(ofRun));
 }
 
 export const detailsFor = (id, tables) => tables.flatMap((table) => table.get(id) ?? []);
@@ -51,13 +53,20 @@ function sparkline(details, epoch) {
     const colour = runColour(detail.run);
     return [
       svg("polyline", { points: points.join(" "), fill: "none", stroke: colour, "stroke-width": 1.5 }),
-      now != null && svg("circle", { cx: x(epoch), cy: y(now), r: 2.5, fill: colour }),
+      now != null &&
+        svg("path", { d: `M${x(epoch)} ${y(now)}h0.01`, stroke: colour, "stroke-width": 6, "stroke-linecap": "round" }),
     ];
   });
   const base = svg("line", { x1: 0, x2: width, y1: y(0), y2: y(0), stroke: "var(--line)" });
   return svg(
     "svg",
-    { class: "spark", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Loss history" },
+    {
+      class: "spark",
+      preserveAspectRatio: "none",
+      viewBox: `0 0 ${width} ${height}`,
+      role: "img",
+      "aria-label": "Loss history",
+    },
     base,
     lines,
   );
@@ -101,7 +110,7 @@ function historyFigure(details, colours) {
   return { data, layout };
 }
 
-export function openSample(id, facts, runs, phase) {
+export function openSample(id, facts, origin) {
   const chart = new Chart();
   const picture = h("div");
   const close = button("Close", () => dialog.close());
@@ -119,7 +128,7 @@ export function openSample(id, facts, runs, phase) {
   document.body.append(dialog);
   dialog.showModal();
   chart.label("Loss history");
-  const found = (id == null ? Promise.resolve([]) : detailsOf(runs, phase, [id])).then((tables) => {
+  const found = (id == null ? Promise.resolve([]) : detailsOf(origin, [id])).then((tables) => {
     const details = detailsFor(id, tables);
     if (!details.length) throw new Error(id == null ? NO_IDS : "No history of this sample is at hand.");
     fill(picture, preview(details));
@@ -131,50 +140,60 @@ export function openSample(id, facts, runs, phase) {
 const NO_IDS =
   "This run has no sample ids, so no histories or previews. Iterate over log.track(loader, phase), or pass ids= to log.add_batch.";
 
+const NO_PREVIEW = "Previews are stored for each epoch's hardest samples only.";
+
+const previewed = (tables) => tables.some((table) => preview([...table.values()]));
+
+function card(sample, place, facts, tables, origin, epoch) {
+  const details = detailsFor(sample.id, tables);
+  const absent = previewed(tables) && h("span.preview.absent", { title: NO_PREVIEW }, "no preview");
+  const name = sample.id != null && h("span.id", { title: sample.id }, clipped(sample.id, 36));
+  return h(
+    "button.sample",
+    { onclick: () => openSample(sample.id, facts, origin), "data-key": `sample ${place}` },
+    preview(details) ?? absent,
+    h("span.about", name, factList(facts), sparkline(details, epoch)),
+  );
+}
+
 export class Gallery {
   #head = h("div.head");
   #pager = h("div.controls");
   #cards = new Slot("div.cards");
   #note = h("p.note");
-  #drawn = null;
+  #known = { origin: null, tables: [] };
+  #timer = null;
 
   element = h("section.card.gallery", this.#head, this.#cards.element, this.#note);
 
-  /** `pending` gives a page of samples. Their histories come from `runs`, and `facts(sample)` gives their text. */
-  show({ title, controls, pending, runs, phase, epoch, turn, facts = sampleFacts }) {
+  /** `pending` gives a page of samples, `origin` is as for `detailsOf`, and `facts(sample)` gives a card's text. */
+  show({ title, controls, pending, origin, epoch, turn, facts = sampleFacts }) {
     fill(this.#head, h("h2", title), h("div.controls", controls), this.#pager);
+    clearTimeout(this.#timer);
+    const isNew = this.#known.origin !== JSON.stringify(origin);
+    const known = (this.#known = { origin: JSON.stringify(origin), tables: isNew ? [] : this.#known.tables });
     pending.catch(() => [this.#pager, this.#note].forEach((part) => fill(part)));
+
     this.#cards.show(pending, ({ samples, ...paging }) => {
-      fill(this.#pager, pager(paging, turn));
       const ids = samples.flatMap((sample) => sample.id ?? []);
+      const cards = () => {
+        const texts = samples.flatMap((sample) => [sample.id ?? "", ...facts(sample).map(([, value]) => value)]);
+        const hasText = known.tables.some((table) => [...table.values()].some((detail) => detail.text));
+        this.#cards.element.classList.toggle("wide", hasText || texts.some((text) => text.length > NARROW_TEXT));
+        return samples.map((sample, place) => card(sample, place, facts(sample), known.tables, origin, epoch));
+      };
+      const addDetails = async () => {
+        known.tables = await detailsOf(origin, ids);
+        if (known !== this.#known) return;
+        fill(this.#cards.element, cards());
+        this.element.style.minHeight = "";
+      };
+      fill(this.#pager, pager(paging, turn));
       fill(this.#note, samples.length > 0 && !ids.length && NO_IDS);
-      const cards = (tables) =>
-        samples.map((sample, i) => {
-          const details = detailsFor(sample.id, tables);
-          const onclick = () => openSample(sample.id, facts(sample), runs, phase);
-          const name = sample.id != null && h("span.id", { title: sample.id }, sample.id);
-          return h(
-            "button.sample",
-            { onclick, "data-key": `sample ${i}` },
-            preview(details),
-            name,
-            factList(facts(sample)),
-            sparkline(details, epoch),
-          );
-        });
-      const drawn = (this.#drawn = { tables: this.#drawn?.tables ?? [] });
-      setTimeout(
-        async () => {
-          if (drawn !== this.#drawn || !ids.length) return;
-          drawn.tables = await detailsOf(runs, phase, ids);
-          if (drawn === this.#drawn) fill(this.#cards.element, cards(drawn.tables));
-          if (drawn === this.#drawn) this.element.style.minHeight = "";
-        },
-        drawn.tables.length ? SETTLE_MS : 0,
-      );
+      if (ids.length) this.#timer = setTimeout(addDetails, isNew ? 0 : SETTLE_MS);
       // The page would jump if the cards shrank while their previews are on the way.
       this.element.style.minHeight = ids.length ? `${this.element.offsetHeight}px` : "";
-      return samples.length ? cards(drawn.tables) : notice("No samples here. Choose another part of the chart.");
+      return samples.length ? cards() : notice("No samples here. Choose another part of the chart.");
     });
   }
 

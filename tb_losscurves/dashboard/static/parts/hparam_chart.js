@@ -6,10 +6,19 @@ import { clipped, literal, plural, rankingLabel, setting } from "./format.js";
 import { pick, set, state } from "./state.js";
 import { runColour } from "./theme.js";
 
-const FEW_VALUES = 8;
+const FEW_VALUES = 4;
 
 const change = (changes) => set(changes, state.curves);
 const spansDecades = (values) => Math.min(...values) > 0 && Math.max(...values) >= 30 * Math.min(...values);
+
+/** The setting that a sweep was most likely over: a number with many values, and no seed. */
+function mostVaried(hparams, runs) {
+  const variety = (name) => {
+    const values = [...new Set(runs.map((run) => run.hparams[name]))];
+    return /seed/i.test(name) ? 0 : 1 + values.filter((value) => typeof value === "number").length;
+  };
+  return hparams.toSorted((a, b) => variety(b) - variety(a))[0];
+}
 
 function figure(points, key, outcome, colourOf, total, colours) {
   const values = points.map((run) => run.hparams[key]);
@@ -62,11 +71,7 @@ export function hparamChart() {
     ].filter(({ key }) => runs.some((run) => typeof run[key] === "number"));
     if (!hparams.length || !outcomes.length) return null;
 
-    const key = pick(
-      hparams,
-      state.curves.hparam,
-      hparams.find((name) => !/seed/i.test(name)),
-    );
+    const key = pick(hparams, state.curves.hparam, mostVaried(hparams, runs));
     const outcome = outcomes.find((each) => each.key === state.curves.outcome) ?? outcomes[0];
     const controls = [
       menu(

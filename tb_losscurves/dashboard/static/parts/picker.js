@@ -15,6 +15,13 @@ export const NO_SAMPLES =
 
 export const runsWithSamples = (overview) => overview.runs.filter((run) => run.sample_phases.length);
 
+/** The best run with samples, and the best that is not just another seed of it. */
+export function firstPair(overview) {
+  const [best, ...rest] = runsWithSamples(overview);
+  const seeds = overview.groups.find((group) => group.runs.includes(best.name))?.runs ?? [];
+  return rest.length ? [best, rest.find((run) => !seeds.includes(run.name)) ?? rest[0]] : [best];
+}
+
 /** The server sends a run's epochs as spans of consecutive numbers. */
 const expand = (spans) =>
   spans.flatMap(([first, last]) => Array.from({ length: last - first + 1 }, (_, i) => first + i));
@@ -53,7 +60,7 @@ export function sideBySideView(name, { preferredPhase, cleared, content, draw })
     const offered = runsWithSamples(overview);
     if (!offered.length) return fill(element, h("div.card", notice(NO_SAMPLES)));
     const saved = chosen.runs?.flatMap((run) => offered.find((row) => row.name === run) ?? []);
-    const rows = saved?.length ? saved : offered.slice(0, 2);
+    const rows = saved?.length ? saved : firstPair(overview);
     const runs = rows.map((row) => row.name);
     const phases = [...new Set(rows.flatMap((row) => row.sample_phases))];
     const phase = pick(phases, chosen.phase, preferredPhase, "test");
@@ -102,5 +109,11 @@ export function focusSwitch(panels, focus, change) {
   const options = panels.map(({ run }) => [run, [swatch(runColour(run)), clipped(run, 24)]]);
   return panels.length > 1 && segments("Samples of", options, focus.run, (run) => change({ focus: run }));
 }
+
+/** Where a run's samples get their details: from itself, and their histories from the runs beside it too. */
+export const originOf = ({ run, phase }, panels) => ({
+  runs: [...new Set([run, ...panels.map((panel) => panel.run)])],
+  phase,
+});
 
 export const panelTitle = ({ run, epoch }) => (epoch == null ? run : `${run}, epoch ${epoch}`);

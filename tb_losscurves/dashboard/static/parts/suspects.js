@@ -60,9 +60,9 @@ export function dataMap() {
   chart.element.classList.add("tall");
   return {
     element: chart.element,
-    update(focus, runs) {
+    update(focus, origin) {
       const { run, phase } = focus;
-      open = (id, target) => openSample(id, target == null ? [] : [["Target", target]], runs, phase);
+      open = (id, target) => openSample(id, target == null ? [] : [["Target", target]], origin);
       chart.label(`Data map of ${run}`, { mark: swatch(runColour(run)) });
       chart.show(askAbout(focus, "data_map"), (map, colours) => mapFigure(map, run, phase, colours), runColour(run));
     },
@@ -101,13 +101,13 @@ export function suspectList() {
   const body = new Slot("div.scroll", "Reading every epoch…");
   let shown = { key: null, page: 0 };
 
-  function update(focus, runs) {
+  function update(focus, origin) {
     const { run, phase } = focus;
     const key = JSON.stringify([run, phase]);
     if (shown.key !== key) shown = { key, page: 0 };
     const turn = (page) => {
       shown.page = page;
-      update(focus, runs);
+      update(focus, origin);
     };
     const save = async ({ target }) => {
       target.textContent = "Preparing…";
@@ -118,8 +118,7 @@ export function suspectList() {
     const pending = askAbout(focus, "suspects", { page: shown.page }).then(async (answer) => ({
       ...answer,
       tables: await detailsOf(
-        [run],
-        phase,
+        { runs: [run], phase },
         answer.samples.map((sample) => sample.id),
       ),
     }));
@@ -135,8 +134,7 @@ export function suspectList() {
         openSample(
           row.id,
           valued.map(([title, name]) => [title, number(row[name])]),
-          runs,
-          phase,
+          origin,
         );
       const columns = [
         { title: "", cell: (row) => preview(detailsFor(row.id, tables)) },

@@ -5,7 +5,7 @@ import { button, field, menu, segments } from "../parts/controls.js";
 import { fill, h, notice, Slot, swatch } from "../parts/dom.js";
 import { clipped, count, literal, number, short } from "../parts/format.js";
 import { Gallery, openSample } from "../parts/gallery.js";
-import { NO_SAMPLES, runsWithSamples } from "../parts/picker.js";
+import { firstPair, NO_SAMPLES, runsWithSamples } from "../parts/picker.js";
 import { ask } from "../parts/source.js";
 import { pick, set, state } from "../parts/state.js";
 import { assignColours, runColour } from "../parts/theme.js";
@@ -133,6 +133,7 @@ export function compareView() {
   const row = h("div.side-by-side");
   const gallery = new Gallery();
   let pair = null;
+  const origin = () => ({ runs: [pair.a, pair.b], phase: pair.phase, sameData: true });
   const byClass = new Chart({
     plotly_click: ({ points: [point] }) => {
       change({ change: point.data.name, target: point.customdata });
@@ -140,13 +141,11 @@ export function compareView() {
     },
   });
   const losses = new Chart({
-    plotly_click: ({ points: [{ customdata }] }) =>
-      openSample(customdata.id, pairFacts(customdata), [pair.a, pair.b], pair.phase),
+    plotly_click: ({ points: [{ customdata }] }) => openSample(customdata.id, pairFacts(customdata), origin()),
   });
   for (const chart of [byClass, losses]) chart.element.classList.add("medium");
 
   function draw(result) {
-    const { a, b, phase } = pair;
     const ofClasses = result.fixed != null;
     const target = result.classes.some((each) => each.target === state.compare.target) ? state.compare.target : null;
     const hasLosses = result.samples.length > 0;
@@ -166,8 +165,7 @@ export function compareView() {
         classes.length > 1 && menu("Class", classes, target, (value) => change({ target: value })),
       ],
       pending: ask("changes", { ...pair, change: state.compare.change, target, page: state.compare.page }),
-      runs: [a, b],
-      phase,
+      origin: origin(),
       turn: (page) => change({ page }),
       facts: pairFacts,
     });
@@ -180,10 +178,12 @@ export function compareView() {
     if (runs.length < 2) return fill(element, h("div.card", notice(runs.length ? ONE_RUN : NO_SAMPLES)));
     const names = runs.map((run) => run.name);
     // The best run goes second, so that "fixed" is what it gained on the runner-up.
-    const b = pick(names, chosen.b);
+    const [best, runnerUp] = firstPair(overview);
+    const b = pick(names, chosen.b, best.name);
     const a = pick(
       names.filter((name) => name !== b),
       chosen.a,
+      runnerUp.name,
     );
     const [phasesA, phasesB] = [a, b].map((name) => runs[names.indexOf(name)].sample_phases);
     const common = phasesA.filter((phase) => phasesB.includes(phase));

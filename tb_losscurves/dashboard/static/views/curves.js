@@ -12,6 +12,7 @@ import { assignColours, RUN_COLOURS, runColour } from "../parts/theme.js";
 
 const SMOOTHING = [0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99];
 const AXES = { epoch: "Epoch", step: "Step", time: "Time" };
+const SEVERITIES = ["serious", "warning", "note"];
 const FIRST_PHASES = 4;
 
 const change = (changes) => set(changes, state.curves);
@@ -39,19 +40,19 @@ function shownRows(rows, ticked, limit) {
 
 function findingsPanel(shown, runs, highlight) {
   const item = (finding) => h("li", badge(finding), " ", finding.message);
-  const blocks = shown.flatMap((row) =>
-    (row.runs ?? [row.name])
-      .map((name) => runs.get(name))
-      .filter((run) => run.findings.length)
-      .map((run) =>
-        h(
-          "section",
-          { onmouseenter: () => highlight(row.name), onmouseleave: () => highlight(null) },
-          h("h3", swatch(runColour(row.name)), run.name),
-          h("ul", run.findings.map(item)),
-        ),
+  const gravity = (run) => SEVERITIES.indexOf(run.findings[0].severity);
+  const blocks = shown
+    .flatMap((row) => (row.runs ?? [row.name]).map((name) => ({ ...runs.get(name), row: row.name })))
+    .filter((run) => run.findings.length)
+    .sort((a, b) => gravity(a) - gravity(b))
+    .map((run) =>
+      h(
+        "section",
+        { onmouseenter: () => highlight(run.row), onmouseleave: () => highlight(null) },
+        h("h3", swatch(runColour(run.row)), run.name),
+        h("ul", run.findings.map(item)),
       ),
-  );
+    );
   const calm = "No overfitting, divergence, spike or plateau was found in the runs on show.";
   return blocks.length ? blocks : h("p.note", shown.length ? calm : "Tick a run in the leaderboard.");
 }

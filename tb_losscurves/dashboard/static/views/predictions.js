@@ -5,11 +5,11 @@ import { button, menu, table } from "../parts/controls.js";
 import { fill, h, keyed, Slot, swatch } from "../parts/dom.js";
 import { clipped, count, literal, number, percent } from "../parts/format.js";
 import { Gallery, openSample, sampleFacts } from "../parts/gallery.js";
-import { askAbout, focusSwitch, panelTitle, sideBySideView } from "../parts/picker.js";
+import { askAbout, focusSwitch, originOf, panelTitle, sideBySideView } from "../parts/picker.js";
 import { set, state } from "../parts/state.js";
 import { runColour, translucent } from "../parts/theme.js";
 
-const CLASSES_WITH_NUMBERS = 20;
+const ROOM_FOR_NAMES = 130;
 
 const change = (changes) => set({ page: 0, ...changes }, state.predictions);
 
@@ -38,7 +38,7 @@ function confusionFigure(matrix, all, panel, selected, colours) {
       prediction: classes[column],
       name: `${names[row]} predicted as ${names[column]}`,
     })),
-    texttemplate: classes.length <= CLASSES_WITH_NUMBERS ? "%{text}" : "",
+    texttemplate: "%{text}",
     textfont: { color: colours.ink, size: classes.length > 12 ? 10 : 12 },
   };
   const layer = (diagonal, colour, zmax) => {
@@ -57,9 +57,14 @@ function confusionFigure(matrix, all, panel, selected, colours) {
     };
   };
   const worst = Math.max(...all.filter((each) => each.counts).flatMap(mistakes)) || 1;
+  // Many long names would stand upright and crowd the matrix out, so the columns then go by class number.
+  const byNumber = names.join("").length > ROOM_FOR_NAMES;
+  const labels = names.map(
+    (name, place) => literal(clipped(name, 26)) + (byNumber ? `  <b>${classes[place]}</b>` : ""),
+  );
   const axis = {
+    tickfont: { size: classes.length > 12 ? 11 : 12 },
     tickvals: classes.map((_, place) => place),
-    ticktext: names.map((name) => literal(clipped(name, 16))),
     showgrid: false,
     showline: true,
     mirror: true,
@@ -75,8 +80,8 @@ function confusionFigure(matrix, all, panel, selected, colours) {
     line: { color: colours.ink, width: 2 },
   };
   const layout = {
-    xaxis: { ...axis, title: axisTitle("Prediction") },
-    yaxis: { ...axis, title: axisTitle("Target"), autorange: "reversed" },
+    xaxis: { ...axis, title: axisTitle("Prediction"), ticktext: byNumber ? classes.map(String) : labels },
+    yaxis: { ...axis, ticktext: labels, title: axisTitle("Target"), autorange: "reversed" },
     shapes: row >= 0 && column >= 0 ? [outline] : [],
     uirevision: `${panel.phase} ${classes}`,
   };
@@ -172,13 +177,7 @@ export function predictionsView() {
   const chartsFor = keyed((run) => {
     const plotly_click = ({ points: [{ customdata, data }] }) => {
       if (data.type === "heatmap") choose({ focus: run, cell: customdata });
-      else
-        openSample(
-          customdata.id,
-          sampleFacts(customdata),
-          shown.map((panel) => panel.run),
-          shown[0].phase,
-        );
+      else openSample(customdata.id, sampleFacts(customdata), originOf({ run, phase: shown[0].phase }, shown));
     };
     const chart = new Chart({ plotly_click });
     chart.element.classList.add("tall");
@@ -225,8 +224,7 @@ export function predictionsView() {
         prediction: cell?.prediction,
         page,
       }),
-      runs,
-      phase: focus.phase,
+      origin: originOf(focus, panels),
       epoch: focus.epoch,
       turn: (next) => change({ page: next }),
     });

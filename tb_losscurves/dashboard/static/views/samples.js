@@ -6,7 +6,7 @@ import { binAxis, binName, heatmapFigure, histogramFigure, largestShare } from "
 import { fill, h, keyed, swatch } from "../parts/dom.js";
 import { count, percent } from "../parts/format.js";
 import { Gallery } from "../parts/gallery.js";
-import { askAbout, focusSwitch, sideBySideView } from "../parts/picker.js";
+import { askAbout, focusSwitch, originOf, sideBySideView } from "../parts/picker.js";
 import { set, state } from "../parts/state.js";
 import { dataMap, suspectList } from "../parts/suspects.js";
 import { runColour } from "../parts/theme.js";
@@ -47,6 +47,7 @@ export function samplesView() {
   function draw(panels, focus) {
     const { bin, page } = state.samples;
     const runs = panels.map((panel) => panel.run);
+    const origin = originOf(focus, panels);
     const overEpochs = panels.map((panel) => askAbout(panel, "distribution"));
     const atEpoch = panels.map((panel) => askAbout(panel, "histogram", { epoch: panel.epoch }));
     const everyRun = answered(overEpochs);
@@ -103,13 +104,12 @@ export function samplesView() {
       title: (bin ? `Samples with loss ${binName(bin)}` : "Hardest samples") + when,
       controls: [focusSwitch(panels, focus, change), binMenu],
       pending: askAbout(focus, "samples", { epoch: focus.epoch, bin, page }),
-      runs,
-      phase: focus.phase,
+      origin,
       epoch: focus.epoch,
       turn: (next) => change({ page: next }),
     });
-    map.update(focus, runs);
-    suspects.update(focus, runs);
+    map.update(focus, origin);
+    suspects.update(focus, origin);
   }
 
   const content = [row, gallery.element, h("div.halves", map.element, suspects.element)];

@@ -59,10 +59,15 @@ class Market:
         for index, record in enumerate(records):
             try:
                 with Image.open(BytesIO(self.files.cat_file(record.path))) as image:
-                    pixels[index] = image.convert("RGB").resize((WIDTH, HEIGHT))
+                    pixels[index] = np.asarray(image.convert("RGB").resize((WIDTH, HEIGHT)))
             except (OSError, zipfile.BadZipFile) as error:
                 raise InputError(f"Can't read the image {record.path} in {self.source}: {error}") from error
         return pixels
+
+    def classes(self) -> dict[int, int]:
+        """A class number for each identity. The training identities come first, as the classifier's."""
+        identities = dict.fromkeys(record.identity for record in self.train + self.query + self.gallery)
+        return {identity: number for number, identity in enumerate(identities)}
 
     def counts(self) -> str:
         lines = []
@@ -72,6 +77,10 @@ class Market:
             extras = f", with {junk:,} junk and {distractors:,} distractors" if junk or distractors else ""
             lines.append(f"{part:<8}{total:>7,} images of {len(sizes):,} identities{extras}")
         return "\n".join(lines)
+
+
+def identity_name(identity: int) -> str:
+    return {JUNK: "junk", DISTRACTOR: "distractor"}.get(identity, f"{identity:04d}")
 
 
 def open_market(source: Path, *, validate: bool = True) -> Market:

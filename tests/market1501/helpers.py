@@ -17,6 +17,7 @@ def write_market(parent):
     rng = np.random.default_rng(0)
     root = parent / "Market-1501-v15.09.15"
     clothes = {i: rng.integers(0, 256, (2, 1, 3)) for i in (-1, 0, *TRAIN_IDENTITIES, *TEST_IDENTITIES)}
+    clothes[4] = clothes[3]  # look-alikes, so that no model scores perfectly
     shots = {
         "bounding_box_train": [(i, 1 + n % 3) for i in TRAIN_IDENTITIES for n in range(7)],
         "query": [(i, camera) for i in TEST_IDENTITIES for camera in (1, 2)],

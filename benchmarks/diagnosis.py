@@ -35,10 +35,10 @@ def losslint_findings(runs: dict[str, Run], scratch: Path) -> dict[str, set[str]
         )
     command = [Path(sys.executable).with_name("losslint"), "check", "--format", "json", scratch]
     report = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
-    return {
-        Path(file["file"]).stem: {kind for each in file["findings"] for kind in LOSSLINT_KINDS[each["check"]]}
-        for file in report["files"]
-    }
+    found: dict[str, set[str]] = {Path(run["source"]).stem: set() for run in report["runs"]}
+    for each in report["findings"]:
+        found[Path(each["source"]).stem].update(LOSSLINT_KINDS[each["check"]])
+    return found
 
 
 def share(hits: list[bool]) -> str:

@@ -81,6 +81,6 @@ def _partial_epochs(ended: Mapping[str, Mapping[int, PhaseEntry]]) -> Iterator[F
                 "partial",
                 Point(first.loss, partial[0], partial[0], LOSS, phase),
                 f"In {len(partial):,} of {len(epochs):,} epochs, first in epoch {partial[0]}, the {phase} "
-                f"numbers cover only part of the data ({first.partial}). Have every rank log its batches "
-                "and end each epoch.",
+                f"numbers cover only part of the data ({first.partial}). Run it on every rank, or give it "
+                "a loader over all the data.",
             )

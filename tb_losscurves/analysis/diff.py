@@ -145,9 +145,8 @@ def _by_class(samples: pd.DataFrame, class_names: list[str] | None) -> pd.DataFr
             "loss_delta": samples["loss_b"].astype(float) - samples["loss_a"],
         }
     )
-    table = changes.groupby("target", as_index=False).agg(
-        {"count": "sum", "fixed": "sum", "broken": "sum", "loss_delta": "mean"}
-    )
+    table = changes.assign(unknown=changes["loss_delta"].isna()).groupby("target", as_index=False).sum()
+    table["loss_delta"] = (table["loss_delta"] / table["count"]).mask(table.pop("unknown") > 0)
     table.insert(4, "net", table["fixed"] - table["broken"])
     if class_names:
         table.insert(1, "target_name", name_classes(table["target"], class_names))

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
+    import pandas as pd
     import pyarrow as pa
 
     from tb_losscurves.analysis.run import Run
 
 CURVE_COLUMNS = ("metric", "phase", "step", "epoch", "value", "wall_time")
+_FORMULA_START = r"^(?:[\t\r\n]|\s*[-=+@＝＋－＠])"
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
@@ -36,6 +38,32 @@ def safe_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return buffer.getvalue()
 
 
+def csv_bytes(table: pd.DataFrame | pa.Table) -> bytes:
+    """UTF-8 CSV in which no text can become a formula. All text is quoted, so no `;` in it starts a cell."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.csv
+
+    def inert(texts: Any) -> Any:
+        return pc.replace_substring_regex(texts, _FORMULA_START, r"'\0")
+
+    if not isinstance(table, pa.Table):
+        table = pa.Table.from_pandas(table, preserve_index=False)
+    columns = []
+    for column in table.columns:
+        if pa.types.is_nested(column.type):
+            column = pa.chunked_array([list(map(str, column.to_pylist()))], pa.large_string())
+        if not (pa.types.is_primitive(column.type) or pa.types.is_null(column.type)):
+            # Names repeat, so each is examined once.
+            coded = column.cast(pa.large_string()).combine_chunks().dictionary_encode()
+            column = inert(coded.dictionary).take(coded.indices)
+        columns.append(column)
+    buffer = io.BytesIO()
+    names = inert(pa.array(table.column_names, pa.string())).to_pylist()
+    pyarrow.csv.write_csv(pa.table(columns, names), buffer)
+    return buffer.getvalue()
+
+
 def _cell(value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
@@ -49,7 +77,6 @@ def points_table(
     *,
     superseded: bool = False,
     columns: Sequence[str] | None = None,
-    for_csv: bool = False,
 ) -> pa.Table:
     """One row a point: `run`, the columns of `Run.curves`, `tag`, and `superseded` if those are asked for."""
     import pyarrow as pa
@@ -80,8 +107,7 @@ def points_table(
     rows = pa.array(piece_of_row)
     for index, name in enumerate(("run", "metric", "phase", "tag")):
         if name in wanted:
-            texts = [spreadsheet_text(label[index]) if for_csv else label[index] for label in labels]
-            table[name] = pa.array(texts, pa.large_string()).take(rows)
+            table[name] = pa.array([label[index] for label in labels], pa.large_string()).take(rows)
     if superseded:
         table["superseded"] = pa.array(np.array(is_old, bool)[piece_of_row])
     return pa.table({name: table[name] for name in wanted})
@@ -89,11 +115,12 @@ def points_table(
 
 def write_points(runs: Iterable[Run], path: Path, *, superseded: bool = False) -> int:
     """Write `points_table` as Parquet, or as CSV for any other suffix, and return the number of points."""
-    import pyarrow.csv
-    import pyarrow.parquet
+    import pyarrow.parquet as pq
 
-    is_parquet = path.suffix.lower() == ".parquet"
-    table = points_table(runs, superseded=superseded, for_csv=not is_parquet)
+    table = points_table(runs, superseded=superseded)
     with path.open("wb") as file:
-        (pyarrow.parquet.write_table if is_parquet else pyarrow.csv.write_csv)(table, file)
+        if path.suffix.lower() == ".parquet":
+            pq.write_table(table, file)
+        else:
+            file.write(csv_bytes(table))
     return table.num_rows

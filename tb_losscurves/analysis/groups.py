@@ -17,7 +17,7 @@ CONFIDENCE = 0.95
 Grouping = bool | str | Sequence[str]
 
 _SEED_IN_NAME = re.compile(r"(?i)[-_/.,]?(?:seed[-_=]?|(?<![a-z0-9])s)[0-9]+")
-_NUMBER_AT_END = re.compile(r"[-_/.]?[0-9]+$")
+_REPEAT_IN_NAME = re.compile(r"(?i)(?:-|[-_/.]?(?:run|rep|trial|version)[-_]?)[0-9]+$")
 _BOOKKEEPING = {
     "run_name",
     "run_id",
@@ -65,9 +65,9 @@ def _is_seed(key: str) -> bool:
 
 
 def _stem(name: str, run: Run) -> str:
-    """The name less its seed. A bare number counts as one only where hyperparameters vouch for the run."""
+    """The name less its seed. `-2` or `version_2` counts as one only where hyperparameters vouch for it."""
     stem = _SEED_IN_NAME.sub("", name).strip("-_/.")
-    return (_NUMBER_AT_END.sub("", name) if stem == name and run.hparams else stem) or "runs"
+    return (_REPEAT_IN_NAME.sub("", name) if stem == name and run.hparams else stem) or "runs"
 
 
 def seed_groups(runs: Mapping[str, Run], by: Grouping = True) -> dict[str, list[str]]:

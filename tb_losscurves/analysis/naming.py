@@ -47,6 +47,13 @@ def name_sources(
         Meaning(*name, _OVERRIDE_COST) if name else _claim(source, own_phases)
         for source, name in zip(sources, chosen, strict=True)
     ]
+    # add_hparams' copy of a final value, logged at step 0, must not pass for the curve.
+    with_curves = {
+        claim.metric for source, claim in zip(sources, claims, strict=True) if not source.part.is_result
+    }
+    for index, (source, claim) in enumerate(zip(sources, claims, strict=True)):
+        if source.part.is_result and claim.metric in with_curves and not chosen[index]:
+            claims[index] = Meaning(source.full_tag, "", claim.cost)
     if not reserved:
         claims = _with_implied_phases(sources, claims)
 
@@ -81,7 +88,7 @@ def _claim(source: Source, own_phases: Collection[str]) -> Meaning:
         claim = _line_claim(tag, part.label)
     else:
         claim = meaning(tag)
-        # `eval_noisy/` yields to `eval/`, and the copy that add_hparams makes yields to the curve.
+        # An estimator's `eval_noisy/` yields to its `eval/`.
         is_side_folder = bool(without_phase(part.label)[0])
         claim = claim._replace(cost=claim.cost + 20 * is_side_folder)
     return claim._replace(phase=part.phase or claim.phase)

@@ -23,7 +23,8 @@ class Side(NamedTuple):
 
 def read_side(run: Run, phase: str, choice: int | str) -> Side:
     phase = run.resolve_phase(phase)
-    stored = Records(run.name, run.store, phase).epochs
+    Records(run.name, run.store, phase)  # Refuses a phase that has no samples.
+    stored = run.store.stored_epochs(phase)
     remarks: list[str] = []
     chosen_on_itself = False
     if choice == "best":

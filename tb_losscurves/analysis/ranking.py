@@ -25,7 +25,7 @@ def choose_ranking(
         [phase] if phase is not None else [VAL, TRAIN, *sorted({p for run in runs for _, p in run.series})]
     )
     for candidate in phases:
-        name = metric or _best_covered_metric(runs, candidate)
+        name = _usual_name(metric) or _best_covered_metric(runs, candidate)
         if name and any(run.find(name, candidate) for run in runs):
             return _explained(runs, name, candidate, mode, is_default=metric is None and phase is None)
     if metric is None and phase is None:
@@ -37,6 +37,12 @@ def choose_ranking(
     raise ValueError(
         f"No run has {wanted}. They have {', '.join(known[:20])}{', ...' if known[20:] else ''}."
     )
+
+
+def _usual_name(metric: str | None) -> str | None:
+    """`acc` is `accuracy`. Any other name stays as it was given."""
+    spelled = meaning(metric or "")
+    return spelled.metric if not spelled.phase and not spelled.cost else metric
 
 
 def _best_covered_metric(runs: Collection[Run], phase: str) -> str | None:

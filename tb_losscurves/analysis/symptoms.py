@@ -49,7 +49,8 @@ def divergence(trend: Trend) -> Finding | None:
     rise = end - best
     gained, lost = trend.value(trend.start) - trend.value(best), trend.value(end) - trend.value(best)
     gave_back = lost > 0.3 * gained or rise > 0.6 * (trend.start - best)
-    if not gave_back or rise < 0.2 or rise < min(4 * trend.noise, math.log(5)):
+    stays_up = len(trend.blocks) - lowest > 10 and trend.blocks[-9:].min() > best + 0.25
+    if not gave_back or rise < 0.2 or not (stays_up or rise > min(4 * trend.noise, math.log(5))):
         return None
     last_good = int(
         np.flatnonzero(trend.smooth[:-1] <= max(best + min(rise / 4, 0.4), trend.smooth[lowest]))[-1]

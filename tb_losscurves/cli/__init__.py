@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from tb_losscurves.cli.output import printable
 
-COMMANDS = ("compare", "diff", "check", "plot", "export")
+COMMANDS = ("compare", "diff", "check", "plot", "export", "samples", "report")
 ERROR_STATUS = 2
 
 _EXAMPLES = """examples:

@@ -38,7 +38,7 @@ def _compare(arguments: argparse.Namespace) -> None:
 
     runs = options.load(arguments)
     ranking, rows, keys = standings(
-        runs, arguments.metric, arguments.phase, mode=arguments.mode, group=arguments.group
+        runs, arguments.metric, arguments.phase, mode=arguments.mode, group=arguments.group or False
     )
     rows = rows[: arguments.top]
     if arguments.json:

@@ -41,10 +41,12 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def add_grouping(parser: argparse.ArgumentParser) -> None:
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--group", action="store_true", help="join the runs that differ only by seed")
+    choice.add_argument(
+        "--group", action="store_true", default=None, help="join the runs that differ only by seed"
+    )
     choice.add_argument(
         "--group-by", action="append", dest="group", metavar="KEY", help="join the runs that agree on KEY"
-    ).default = None
+    )
 
 
 def positive_int(text: str) -> int:

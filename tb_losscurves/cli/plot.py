@@ -53,7 +53,7 @@ def _plot(arguments: argparse.Namespace) -> None:
     if arguments.against:
         figure = plot_against(runs, arguments.against, **shared)
     else:
-        figure = plot_curves(runs, x=arguments.x, group=arguments.group, **shared)
+        figure = plot_curves(runs, x=arguments.x, group=arguments.group or False, **shared)
     save(figure, path)
     if arguments.json:
         print_json({"output": str(path), "runs": list(runs)})

@@ -1,6 +1,7 @@
 """Hyperparameters, wherever a tool keeps them: HParams summaries, Trainer's text, or a YAML file."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -10,6 +11,7 @@ from tb_losscurves.storage.folder import FormatError, RunFolder
 MAX_SETTINGS_BYTES = 2**20
 MAX_HPARAMS = 10_000
 _MAX_DEPTH = 12
+_EXPONENT_NUMBER = re.compile(r"[-+]?[0-9]+[eE][-+]?[0-9]+$")
 
 _SESSION_START = "_hparams_/session_start_info"
 _TRAINER_ARGUMENTS = "args/text_summary"
@@ -41,17 +43,20 @@ def hparams_in_summary(value: Any) -> dict[str, Any]:
 def hparams_in_yaml(folder: RunFolder, name: str) -> dict[str, Any]:
     import yaml
 
-    class PlainLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-        """Reads Python objects as their plain contents, and builds none of them."""
+    # Not the C loader, which overflows its stack on deep nesting.
+    class PlainLoader(yaml.SafeLoader):
+        """Reads any tagged object as its plain contents, and builds none of them."""
 
-    def plain(loader: Any, suffix: str, node: Any) -> Any:
+    def plain(loader: Any, tag: str, node: Any) -> Any:
         if isinstance(node, yaml.MappingNode):
             return loader.construct_mapping(node)
-        return (
-            loader.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else node.value or suffix
-        )
+        if isinstance(node, yaml.SequenceNode):
+            return loader.construct_sequence(node)
+        return node.value or tag.rpartition(":")[2]
 
-    PlainLoader.add_multi_constructor("tag:yaml.org,2002:python/", plain)
+    PlainLoader.add_multi_constructor("", plain)
+    # YAML 1.1 takes 1e-3 for a string.
+    PlainLoader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT_NUMBER, None)
     try:
         text = folder.fs.cat_file(folder.file(name), start=0, end=MAX_SETTINGS_BYTES + 1)
         if len(text) > MAX_SETTINGS_BYTES:
@@ -68,7 +73,9 @@ def _flat(settings: Any) -> dict[str, Any]:
 
 
 def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    is_nested_list = isinstance(value, list) and any(isinstance(item, dict | list) for item in value)
+    is_nested_list = isinstance(value, list | tuple) and any(
+        isinstance(item, dict | list | tuple) for item in value
+    )
     if not value or not (isinstance(value, dict) or is_nested_list):
         yield name, value if isinstance(value, str | int | float | None) else str(value)
     elif depth == _MAX_DEPTH:  # YAML can refer to itself.

@@ -26,6 +26,7 @@ class Part(NamedTuple):
     phase: str = ""  # what the folder's name says of its tags
     label: str = ""  # tells its tags from the same tags in the run's other folders
     is_line: bool = False  # made by add_scalars, so the label completes the tag
+    is_result: bool = False  # made by add_hparams, so each tag is one final value
 
 
 def group_into_runs(folders: Mapping[str, FolderFacts], root: str) -> dict[str, list[Part]]:
@@ -82,7 +83,7 @@ def _hparams_calls(
     for run, paths in calls.items():
         # Calls with different values are the trials of a sweep, and each is a run.
         if all(folders[path].lone_hparams == folders[paths[0]].lone_hparams for path in paths):
-            yield from ((run, Part(path, label=basename(path))) for path in paths)
+            yield from ((run, Part(path, label=basename(path), is_result=True)) for path in paths)
 
 
 def _phase_folders(

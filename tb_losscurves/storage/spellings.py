@@ -17,7 +17,7 @@ _ROLES = {
     **dict.fromkeys(["test", "testing", "tst"], TEST),
 }
 _WORD = re.compile(
-    rf"(?i:{'|'.join(_ROLES)})(?=loss|acc|err)"  # trainloss
+    rf"(?i:{'|'.join(_ROLES)})(?=loss|acc|err|mAP)"  # trainloss
     r"|mAP|mIoU|IoU|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+|[^\W_a-zA-Z0-9]+"
 )
 _SEPARATORS = "/_-.: "
@@ -26,9 +26,9 @@ _SEPARATORS = "/_-.: "
 _FILLER_COSTS = {
     **dict.fromkeys(["epoch", "epochs", "epochwise", "ep"], -2),
     **dict.fromkeys(["per", "by", "on", "vs", "and", "set", "phase", "stream", "curve", "curves"], 0),
-    **dict.fromkeys(["data", "scalar", "scalars", "summary", "summaries", "metric", "metrics"], 1),
+    **dict.fromkeys(["data", "scalar", "scalars", "summary", "summaries", "metric", "metrics", "ptl"], 1),
     **dict.fromkeys(["log", "logs", "stats", "monitor", "performance", "results", "charts", "info"], 1),
-    **dict.fromkeys(["avg", "average", "mean", "total", "overall", "all", "value", "main", "model"], 1),
+    **dict.fromkeys(["avg", "average", "mean", "total", "overall", "all", "main", "model"], 1),
     **dict.fromkeys(["step", "steps", "batch", "batches", "minibatch", "iter", "iters", "global"], 4),
     **dict.fromkeys(["iteration", "iterations", "running", "current"], 4),
 }
@@ -41,7 +41,7 @@ _METRICS = {
     frozenset(spelling.split()): (metric, cost)
     for metric, cost, spellings in [
         (LOSS, 0, ["loss"]),
-        (LOSS, 8, ["cost", "cross entropy", "cross entropy loss", "crossentropy", "xent", "xentropy"]),
+        (LOSS, 8, ["cost", "cross entropy", "cross entropy loss", "crossentropy", "xent", "lm loss"]),
         (ACCURACY, 0, ["accuracy", "accuracy top 1", "accuracy 1", "top 1", "prec 1"]),
         (ACCURACY, 1, ["categorical accuracy", "sparse categorical accuracy", "binary accuracy"]),
         (TOP1_ERROR, 0, ["top 1 error", "error 1"]),
@@ -81,13 +81,13 @@ def without_phase(text: str) -> tuple[str, str]:
 @lru_cache(maxsize=2**14)
 def meaning(tag: str) -> Meaning:
     """A metric that is not recognised keeps its spelling, less the phase."""
-    # People number tags to order TensorBoard's cards, and TensorFlow 1 numbers a name that is taken.
+    # People number tags to order TensorBoard's cards, which says nothing of what they measure.
     spelled = words(re.sub(r"(^|/)[0-9]+[._ -]+", r"\1", tag))
     roles = [_ROLES[word] for word in spelled if word in _ROLES]
     rest, phase = without_phase(tag)
     core = [_SYNONYMS.get(word, word) for word in spelled if word not in _ROLES and word not in _FILLER_COSTS]
     cost = sum(_FILLER_COSTS.get(word, 0) for word in spelled) + 3 * len(roles[1:])
-    if tag.lower() == "loss_1":
+    if tag == "loss_1":  # TensorFlow 1 numbers a summary whose name an operation has taken.
         return Meaning(LOSS, "", 8)
     if known := _METRICS.get(frozenset(core)):
         return Meaning(known[0], phase, cost + known[1])

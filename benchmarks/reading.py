@@ -1,0 +1,78 @@
+"""Reading event files, against TensorBoard's EventAccumulator and tbparse. All three verify checksums."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from tbparse import SummaryReader
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from benchmarks.reading_logs import image_log, run_sections, scalar_logs
+from benchmarks.timing import report, side_by_side
+from tb_losscurves import load_runs
+
+TBPARSE_SCRIPT = """
+import sys
+from tbparse import SummaryReader
+
+table = SummaryReader(sys.argv[1], extra_columns={"dir_name"}).scalars
+val = table[table.tag == "Loss/val"]
+print(val.loc[val.groupby("dir_name").value.idxmin()].sort_values("value"))
+"""
+
+
+def with_ours(folder: Path) -> int:
+    return sum(len(run.curves) for run in load_runs(folder).values())
+
+
+def with_accumulator(folder: Path) -> int:
+    accumulators = (EventAccumulator(str(run), {"scalars": 0}).Reload() for run in folder.iterdir())
+    return sum(len(each.Scalars(tag)) for each in accumulators for tag in each.Tags()["scalars"])
+
+
+def with_tbparse(folder: Path) -> int:
+    return len(SummaryReader(str(folder), extra_columns={"dir_name"}).scalars)
+
+
+def compare_readers(work: str, folder: Path) -> None:
+    """Ours is a median. The others are timed once, since each takes up to half a minute."""
+    (ours,) = side_by_side(lambda: with_ours(folder), rounds=3)
+    others: dict[str, Callable[[Path], int]] = {"EventAccumulator": with_accumulator, "tbparse": with_tbparse}
+    for name, read in others.items():
+        start = time.process_time()
+        count = read(folder)
+        theirs = time.process_time() - start
+        assert count == with_ours(folder), f"{name} read other points"
+        report(work, ours, name, theirs, 5)
+
+
+def command(scratch: Path) -> None:
+    def process(*arguments: str | Path) -> Callable[[], object]:
+        return lambda: subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+
+    for events in (400, 20_000):
+        folder = scalar_logs(scratch, 10, events)
+        contenders = (
+            process("-m", "tb_losscurves.cli", "compare", folder),
+            process("-c", TBPARSE_SCRIPT, folder),
+        )
+        ours, theirs = side_by_side(*contenders, rounds=5 if events < 1000 else 2, clock=time.perf_counter)
+        report(f"`compare`, 10 runs of {events:,} events, wall time", ours, "a tbparse script", theirs, 2)
+
+
+SECTIONS: dict[str, Callable[[Path], None]] = {
+    "million": lambda scratch: compare_readers("A million scalars", scalar_logs(scratch, 1, 10**6)),
+    "runs": lambda scratch: compare_readers("500 runs of 200 scalars", scalar_logs(scratch, 500, 200)),
+    "images": lambda scratch: compare_readers("200 images of 100 kB, 800 scalars", image_log(scratch, 200)),
+    "command": command,
+}
+
+
+def main() -> None:
+    run_sections(__doc__, SECTIONS)
+
+
+if __name__ == "__main__":
+    main()

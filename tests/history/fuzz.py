@@ -32,15 +32,15 @@ def ask_everything(run):
 
 
 def write_runs(folder):
-    sample_writer.ROW_GROUP = 100  # several in a small file
+    sample_writer.ROW_GROUP = 30  # several in a small file
     values = np.random.default_rng(0).normal(size=(2, 20, 3))
     regression = {"losses": values[0] ** 2, "outputs": values[0], "targets": values[1], "ids": range(20)}
     with LossLogger(folder / "previews", figure_every=0) as log:
         for pictures in log.track(DataLoader(np.ones((6, 4, 4)), 6), "train", preview=True):
             log.add_batch("train", pictures)
     return [
-        log_epochs(folder / "integers", random_epochs(), flush_every=3),
-        log_epochs(folder / "strings", random_epochs(name=str)),
+        log_epochs(folder / "integers", random_epochs(70, 3), flush_every=2),
+        log_epochs(folder / "strings", random_epochs(70, 1, name=str)),
         log_epochs(folder / "regression", [regression] * 2, task="regression"),
         load_run(folder / "previews"),
     ]

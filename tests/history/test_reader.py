@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tb_losscurves.analysis.samples import NotRecorded
+from tb_losscurves.storage import sample_writer
 from tb_losscurves.storage.folder import FORMAT_KEY, FormatError
 from tb_losscurves.storage.sample_reader import SampleStore
 from tests.history.fuzz import ask_everything
@@ -100,3 +101,12 @@ def test_reading_samples_does_not_import_torch(tmp_path):
         "assert 'pandas' not in sys.modules; run.suspects(); assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+
+
+@pytest.mark.parametrize("flush_every", [1, 3])
+def test_a_history_is_whole_wherever_row_groups_end(tmp_path, monkeypatch, flush_every):
+    monkeypatch.setattr(sample_writer, "ROW_GROUP", 3)
+    epochs = random_epochs(12, 3, choose=lambda rng: rng.integers(12, size=40), name="é{}".format)
+    run = log_epochs(tmp_path, epochs, flush_every=flush_every)
+    for name, rows in run.samples("train").groupby("id"):
+        assert run.history("train", name).equals(rows.reset_index(drop=True))

@@ -150,3 +150,23 @@ def test_augmented_targets_and_exact_fits_are_not_outliers(tmp_path):
         tmp_path, [regression(each * np.float32(0.3), each) for each in values], task="regression"
     )
     assert run.estimate_wrong_labels() == 0
+
+
+@pytest.mark.parametrize("offset", [0, 10_000])
+def test_noise_that_grows_with_the_target_is_not_taken_for_outliers(tmp_path, offset):
+    rng = np.random.default_rng(0)
+    truth = np.exp(rng.normal(size=2000))
+    truth[0] = 0.5
+    targets = truth * (1 + 0.2 * rng.normal(size=2000))
+    targets[0] += 2
+    suspects = log_epochs(
+        tmp_path, [regression(truth + offset, targets + offset)], task="regression"
+    ).suspects()
+    assert suspects["id"][0] == 0
+    assert 1 <= suspects["likely_wrong"].sum() < 6
+
+
+def test_a_barely_trained_model_accuses_few_labels(tmp_path):
+    run = log_epochs(tmp_path, train_on_blobs("uniform", 0, classes=40, samples=1000, epochs=1)[0])
+    assert run.by_class("train")["wrong"].sum() > 500
+    assert run.estimate_wrong_labels() < 10

@@ -10,7 +10,8 @@ from tb_losscurves.analysis.samples.stream import SampleStream
 from tb_losscurves.analysis.samples.visits import PerSample
 
 OUTLIER_DEVIATIONS = 6
-_PAIRS = 20_000
+_DRAWS = 20_000  # pairs or samples, enough to estimate a median
+_BAND_SAMPLES = 50
 _MEDIAN_TO_DEVIATION = 1.4826  # for a normal distribution
 
 
@@ -27,7 +28,7 @@ def value_outliers(records: Records) -> pd.DataFrame:
             return loss_outliers(records)
         lines = [_robust_line(x, y) for x, y in zip(predictions.T, targets.T, strict=True)]
         residuals = targets - np.column_stack(lines)
-        scores = np.max(list(map(_in_deviations, np.abs(residuals).T, targets.T)), axis=0)
+        scores = np.max(list(map(_in_deviations, np.abs(residuals).T, predictions.T, targets.T)), axis=0)
         scores[~np.isfinite(latest).all(axis=1)] = np.inf
         target, suggested = (
             each[:, 0] if len(lines) == 1 else pd.Series(list(each)).array
@@ -73,7 +74,7 @@ def _robust_line(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     known = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
     if not len(known):
         return x
-    one, other = np.random.default_rng(0).choice(known, (2, _PAIRS))
+    one, other = np.random.default_rng(0).choice(known, (2, _DRAWS))
     slopes = (y[one] - y[other]) / (x[one] - x[other])
     # Pairs with equal targets are left out, or data that is mostly zeros would always give a flat line.
     slopes = slopes[np.isfinite(slopes) & (slopes != 0)]
@@ -81,10 +82,14 @@ def _robust_line(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return line + np.median((y - line)[known])
 
 
-def _in_deviations(distances: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    known = np.isfinite(distances)
-    if not known.any():
+def _in_deviations(distances: np.ndarray, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Distances in robust standard deviations, which widen where similar predictions are noisier."""
+    known = np.flatnonzero(np.isfinite(distances))
+    if not len(known):
         return distances
+    known = np.random.default_rng(0).choice(known, min(len(known), _DRAWS), replace=False)
+    bands = np.array_split(known[np.argsort(predictions[known])], np.clip(len(known) // _BAND_SAMPLES, 1, 50))
+    centres, spreads = ([np.median(values[band]) for band in bands] for values in (predictions, distances))
     # Where the fit is exact, rounding errors must not pass for outliers.
-    floor = 1e-4 * np.abs(targets[known]).mean() or 1.0
-    return distances / max(_MEDIAN_TO_DEVIATION * np.median(distances[known]), floor)
+    least = max(np.median(distances[known]), 1e-6 * np.abs(targets[known]).mean()) or 1.0
+    return distances / (_MEDIAN_TO_DEVIATION * np.maximum(np.interp(predictions, centres, spreads), least))

@@ -57,12 +57,11 @@ def estimate_transitions(
     unexplained = 1 - np.average(trust, weights=errors) if len(pairs) else 1
     lift = trust * rate / (background * (0.05 + unexplained**4))
     systematic = np.minimum(trust / _REAL_FROM, 1)
+    # A barely trained model errs one way too, but without conviction.
+    firm_rate = np.bincount(cells, share * (confidence[outvoted] > 0.5))
+    wrong_labels = float(np.sum(systematic * firm_rate * sizes[source]))
     own = lookup.get_indexer(keys)
-    return Transitions(
-        np.append(lift, 0)[own],
-        np.append(systematic, 0)[own],
-        float(np.sum(systematic * rate * sizes[source])),
-    )
+    return Transitions(np.append(lift, 0)[own], np.append(systematic, 0)[own], wrong_labels)
 
 
 def _ranks_within(groups: np.ndarray, sizes: np.ndarray, fractions: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ def epochs_of_other_tools(series: Sequence[Series], counter: np.ndarray | None) 
             _by_counter(one.points, steps, np.where(np.isfinite(epochs), epochs, np.nan)) for one in series
         ]
 
-    clocks = [one.points for one in series if _steps_are_epochs(one)]
+    clocks = [one.points for one in series if _steps_are_epochs(one) and not _comes_in_bursts(one, series)]
     if not clocks:
         return [_unknown(one.points) for one in series]
     clock = max(clocks, key=lambda points: points["step"][-1])
@@ -74,6 +74,23 @@ def _steps_are_epochs(series: Series) -> bool:
     if len(distinct) == 1:
         return says_epoch and distinct[0] <= 1
     return np.diff(distinct).max() <= _LONGEST_VALIDATION_GAP or (says_epoch and np.diff(distinct).min() == 1)
+
+
+def _comes_in_bursts(one: Series, series: Sequence[Series]) -> bool:
+    """Whether several steps pass with no training between them, as when validation batches are counted."""
+    steps, wall_times = one.points["step"], one.points["wall_time"]
+    batches = [
+        other.points for other in series if other.phase == TRAIN and other.points["step"][-1] > steps[-1]
+    ]
+    if not batches:
+        return False
+    firsts = wall_times[_first_of_each_step(steps)]
+    turns = len(np.unique(np.searchsorted(max(batches, key=len)["wall_time"], firsts)))
+    return (
+        1 < turns < len(firsts) / 2
+        and len(max(batches, key=len)) >= len(firsts)
+        and EPOCH not in words(one.tag)
+    )
 
 
 def _by_clock(series: Series, clock: np.ndarray) -> np.ndarray:

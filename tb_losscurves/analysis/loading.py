@@ -28,13 +28,15 @@ class _Tree:
     def __init__(self, root: RunFolder, prefix: str) -> None:
         self.root, self.prefix = root, prefix
         self.listing: Listing = {}
+        self.was_listed = False
         self.folders: dict[str, EventFolder] = {}
 
     def list(self, problems: list[str]) -> bool:
         """List the files again, and say whether a folder has gone."""
         try:
-            self.listing = list_logs(self.root, problems)
+            self.listing, self.was_listed = list_logs(self.root, problems), True
         except OSError as error:
+            self.was_listed = False  # The last listing stands, so a lost connection doesn't lose the runs.
             problems.append(f"{self.root} cannot be listed: {error}")
         known = self.folders
         self.folders = {
@@ -111,7 +113,8 @@ class RunCollection:
         return (folder.contents for tree in self._trees for folder in tree.folders.values())
 
     def _regroup(self) -> None:
-        by_contents, by_folder = {}, {}
+        by_contents = {}
+        by_folder: dict[str, Run] = {}
         for tree in self._trees:
             for name, folder, contents in tree.runs():
                 key = name, contents
@@ -125,9 +128,10 @@ class RunCollection:
             runs[run.name] = run
         self._by_contents, self.runs = by_contents, runs
 
-    def _require_runs(self) -> None:
+    def require_runs(self) -> None:
+        """Raise if a log folder is missing or there is no run at all, and say why."""
         for tree in self._trees:
-            if not tree.folders and not self.problems and not tree.root.fs.exists(tree.root.path):
+            if not tree.folders and tree.was_listed and not tree.root.fs.exists(tree.root.path):
                 raise FileNotFoundError(f"{tree.root} does not exist.")
         if self.runs:
             return
@@ -158,7 +162,7 @@ def load_runs(
     """Every run at or under these paths or fsspec URLs, by name. What can't be read gives a warning."""
     collection = RunCollection(*logdirs, tags=tags)
     collection.refresh(progress)
-    collection._require_runs()
+    collection.require_runs()
     for problem in collection.problems:
         warn(problem)
     return collection.runs
@@ -167,8 +171,6 @@ def load_runs(
 def load_run(path: Location, *, tags: TagNames | None = None) -> Run:
     """The one run at this path or fsspec URL."""
     folder = RunFolder.at(path)
-    if not folder.is_local or folder.fs.isdir(folder.path):
-        folder.read_marker()  # A newer format is an error here, even if other runs lie inside.
     runs = list(load_runs(path, tags=tags).values())
     chosen = [run for run in runs if run.folder.path == folder.path] or runs
     if len(chosen) > 1:

@@ -92,12 +92,12 @@ class Run(SampleQueries):
     @cached_property
     def curves(self) -> pd.DataFrame:
         """Every current point: `metric, phase, step, epoch, value, wall_time`."""
-        return points_table([self], columns=CURVE_COLUMNS).to_pandas()
+        return points_table([self], columns=CURVE_COLUMNS).to_pandas(use_threads=False)
 
     @cached_property
     def all_points(self) -> pd.DataFrame:
         """`curves` and the points that restarts replaced, with the columns `tag` and `superseded` too."""
-        return points_table([self], superseded=True).drop_columns("run").to_pandas()
+        return points_table([self], superseded=True).drop_columns("run").to_pandas(use_threads=False)
 
     @cached_property
     def duration(self) -> float:
@@ -108,15 +108,13 @@ class Run(SampleQueries):
 
     @cached_property
     def _stand_ins(self) -> dict[str, str]:
-        longest: dict[str, int] = {}
-        for (_, phase), curve in self.series.items():
-            longest[phase] = max(longest.get(phase, 0), len(curve.steps))
-        by_role: dict[str | None, str] = {phase_role(phase): phase for phase in reversed(longest)}
+        phases = list(dict.fromkeys(phase for _, phase in self.series))
+        by_role: dict[str | None, str] = {phase_role(phase): phase for phase in reversed(phases)}
         # A test set that is scored all through training does the job of a validation set.
-        is_tracked = TEST in by_role and (longest[by_role[TEST]] > 1 or bool(self._logged_epochs))
-        if VAL not in by_role and is_tracked:
+        tests = [curve for curve in self.series.values() if curve.phase == by_role.get(TEST)]
+        if VAL not in by_role and any(self._logged_epochs or c.steps[0] < c.steps[-1] for c in tests):
             by_role[VAL] = by_role[TEST]
-        return {role: phase for role, phase in by_role.items() if role} | {phase: phase for phase in longest}
+        return {role: phase for role, phase in by_role.items() if role} | {phase: phase for phase in phases}
 
     def resolve_phase(self, phase: str) -> str:
         """The run's own name for a phase: `val` may be its `valid`, or failing that its `test`."""

@@ -36,11 +36,13 @@ def plot_against(
     every_run = list(as_runs(runs).values())
     require_hparams(every_run, [hparam])
     having = [run for run in every_run if hparam in run.hparams]
-    figure, all_axes = new_figure(len(metrics or [None]), title)
+    panels: Sequence[str | None] = metrics or (None,)
+    lines: Sequence[str | None] = phases or (None,)
+    figure, all_axes = new_figure(len(panels), title)
     legend: dict[str, Artist] = {}
-    for axes, metric in zip(all_axes, metrics or [None], strict=True):
+    for axes, metric in zip(all_axes, panels, strict=True):
         places, is_numeric = _lay_out_x(axes, [run.hparams[hparam] for run in having])
-        for phase, colour in zip(phases or [None], cycle(COLOURS)):
+        for phase, colour in zip(lines, cycle(COLOURS)):
             ranking = choose_ranking(having, metric, phase)
             at_place = defaultdict(list)
             for run, place in zip(having, places, strict=True):

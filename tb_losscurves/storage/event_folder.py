@@ -5,7 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tb_losscurves.storage.event_layout import FolderFacts
-from tb_losscurves.storage.event_listing import SETTINGS_FILES, Stamp, is_event_file, natural_order
+from tb_losscurves.storage.event_listing import (
+    SETTINGS_FILES,
+    Stamp,
+    as_os_error,
+    is_event_file,
+    natural_order,
+)
 from tb_losscurves.storage.event_reader import EventFile, FileContents
 from tb_losscurves.storage.event_scalars import POINT
 from tb_losscurves.storage.folder import MARKER, FormatError, RunFolder
@@ -53,7 +59,8 @@ class EventFolder:
         folder, marker = self.contents.folder, self.contents.marker
         try:
             if self.contents.refusal or stamps.get(MARKER) != self._stamps.get(MARKER):
-                marker = folder.read_marker()
+                with as_os_error():
+                    marker = folder.read_marker()
         except (FormatError, OSError) as error:
             self.contents, self._stamps = FolderContents(folder, refusal=FormatError(str(error))), {}
             return True

@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from tb_losscurves.storage.folder import MARKER, RunFolder
+from tb_losscurves.storage.folder import MARKER, FormatError, RunFolder
 
 # Lightning and Ultralytics keep hyperparameters in these.
 SETTINGS_FILES = ("hparams.yaml", "args.yaml")
@@ -41,13 +42,26 @@ def list_logs(root: RunFolder, problems: list[str]) -> Listing:
     return {folder: files for folder, files in listing.items() if files.keys() - SETTINGS_FILES}
 
 
+@contextmanager
+def as_os_error() -> Iterator[None]:
+    """Each remote store has its own exceptions for missing credentials or a lost connection."""
+    try:
+        yield
+    except (OSError, FormatError):
+        raise
+    except Exception as error:
+        raise OSError(f"{type(error).__name__}: {error}") from error
+
+
 def _is_wanted(name: str) -> bool:
     return is_event_file(name) or name == MARKER or name in SETTINGS_FILES
 
 
 def _remote_files(root: RunFolder) -> Iterator[tuple[str, Stamp]]:
     root.fs.invalidate_cache()
-    for path, info in root.fs.find(root.path, detail=True).items():
+    with as_os_error():
+        found = root.fs.find(root.path, detail=True)
+    for path, info in found.items():
         *folders, name = path.removeprefix(root.path).split("/")
         if _is_wanted(name or path.rpartition("/")[2]) and _NEVER_LOGS.isdisjoint(folders):
             yield path, Stamp(info["size"], info.get("ETag") or info.get("mtime"))

@@ -10,7 +10,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from tb_losscurves.storage import tags
 from tb_losscurves.storage.event_hparams import HPARAMS_TAGS, hparams_in_summary
-from tb_losscurves.storage.event_listing import Stamp, is_event_file, list_logs, natural_order
+from tb_losscurves.storage.event_listing import Stamp, as_os_error, is_event_file, list_logs, natural_order
 from tb_losscurves.storage.event_records import BLOCK_BYTES, MAX_RECORD_BYTES, Block, read_blocks
 from tb_losscurves.storage.event_scalars import POINT, plain_scalars
 from tb_losscurves.storage.folder import RunFolder
@@ -98,7 +98,8 @@ class EventFile:
         return faults
 
     def _read(self, start: int, end: int) -> bytes:
-        return self._folder.fs.cat_file(self._folder.file(self._name), start=start, end=end)
+        with as_os_error():
+            return self._folder.fs.cat_file(self._folder.file(self._name), start=start, end=end)
 
     def _read_up_to(self, size: int, on_read: Callable[[int], object]) -> None:
         seam_start = self._offset - len(self._seam)

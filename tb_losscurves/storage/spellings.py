@@ -87,10 +87,11 @@ def meaning(tag: str) -> Meaning:
     rest, phase = without_phase(tag)
     core = [_SYNONYMS.get(word, word) for word in spelled if word not in _ROLES and word not in _FILLER_COSTS]
     cost = sum(_FILLER_COSTS.get(word, 0) for word in spelled) + 3 * len(roles[1:])
-    if tag == "loss_1":  # TensorFlow 1 numbers a summary whose name an operation has taken.
-        return Meaning(LOSS, "", 8)
     if known := _METRICS.get(frozenset(core)):
         return Meaning(known[0], phase, cost + known[1])
+    # TensorFlow 1 numbers a summary whose name an operation has taken.
+    if tag.endswith("_1") and (known := _METRICS.get(frozenset(core[:-1]))):
+        return Meaning(known[0], phase, cost + known[1] + 8)
     if not rest or len(set(roles)) > 1:
         return Meaning(tag, "", 0)
     return Meaning(rest, phase, 0)

@@ -171,3 +171,25 @@ def test_reading_from_s3_while_a_run_grows(s3_bucket):
     assert len(points(load_run(f"{s3_bucket}/runs/other"))) == 10
     with pytest.raises(FileNotFoundError, match="does not exist"):
         load_runs(f"{s3_bucket}/nothing")
+
+
+def test_a_stores_own_exceptions_cost_no_run_and_are_tried_again(tmp_path, monkeypatch):
+    class Unreachable(Exception):
+        pass
+
+    def fail(*arguments, **options):
+        raise Unreachable("no route")
+
+    folder = RunFolder.at(f"memory://{tmp_path.name}")
+    folder.fs.pipe_file(folder.file(FILE), records(TEN[:5]))
+    collection = RunCollection(str(folder))
+    collection.refresh()
+    folder.fs.pipe_file(folder.file(FILE), records(TEN))
+    for method in ("find", "cat_file"):
+        with monkeypatch.context() as patch:
+            patch.setattr(type(folder.fs), method, fail)
+            collection.refresh()
+        assert "Unreachable: no route" in collection.problems[0]
+        assert len(points(*collection.runs.values())) == 5
+    collection.refresh()
+    assert (len(points(*collection.runs.values())), collection.problems) == (10, [])

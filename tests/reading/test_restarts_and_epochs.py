@@ -49,6 +49,15 @@ def test_batches_get_the_epoch_that_was_validated_next(tmp_path):
     assert load_run(tmp_path).curve("loss", "train").epochs.tolist() == [1] * 20 + [2] * 20 + [3] * 20
 
 
+def test_validation_batches_are_not_passed_off_as_epochs(tmp_path):
+    events = []
+    for epoch in range(3):
+        events += [scalar("train_loss", 20 * epoch + n, 1, wall_time=100 * epoch + n) for n in range(20)]
+        events += [scalar("val_loss", 5 * epoch + n, 1, wall_time=100 * epoch + 50 + n) for n in range(5)]
+    append(tmp_path, events)
+    assert load_run(tmp_path).curves["epoch"].isna().all()
+
+
 def test_iterations_are_not_passed_off_as_epochs(tmp_path):
     run = load_run(write_curves(tmp_path, {"train/loss": [1] * 300, "val/loss": {99: 2, 199: 1, 299: 3}}))
     assert run.curves["epoch"].isna().all()

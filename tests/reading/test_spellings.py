@@ -12,7 +12,8 @@ SPELLINGS = {
         "train",
     ): "Loss/train|train_loss|train/loss|training loss|TrainLoss|trainloss|loss_train|Train/Loss"
     "|train/loss_epoch|data/train_loss|Loss (train)|train-loss|train.loss|Training/Average Loss|losses/train"
-    "|train/total_loss|1.Loss/train|Loss/train_loss|train/cost|TRAIN_LOSS|train/lm loss",
+    "|train/total_loss|1.Loss/train|Loss/train_loss|train/cost|TRAIN_LOSS|train/lm loss"
+    "|train/cross_entropy_1",
     ("loss", "val"): "eval/loss|val_loss|Loss/valid|Validation loss|valLoss|epoch_val_loss|dev/loss|Loss/Eval"
     "|evaluation_loss_vs_iterations|metrics/val/loss|train/val_loss|loss/validation/epoch|ptl/val_loss"
     "|lm loss validation|loss_val_epoch",

@@ -28,11 +28,12 @@ from tests.dashboard.browser import LAPTOP, chromium, tensorboard
 
 EPOCHS = 1000
 
-# Both of the tab's charts, with their lines.
-_OURS_DRAWN = """() => {
+# Both of the tab's charts with their lines: first as a still sketch, then in plotly.
+_OURS = """() => {
     const frame = document.querySelector("iframe[src*=loss_curves]")?.contentDocument;
-    return frame?.querySelectorAll(".curve-grid .plot:has(path.js-line)").length === 2;
+    return frame?.querySelectorAll(".curve-grid .chart:has(%s)").length === 2;
 }"""
+_OURS_DRAWN, _OURS_INTERACTIVE = _OURS % ".sketch path, path.js-line", _OURS % "path.js-line"
 # Two cards of Time Series, the train and the val loss. Their lines are pixels that a worker paints.
 _THEIRS_DRAWN = """() => {
     const hasLines = (canvas) => {
@@ -43,7 +44,15 @@ _THEIRS_DRAWN = """() => {
     const canvases = [...document.querySelectorAll("scalar-card:not(:has(mat-spinner)) line-chart canvas")];
     return canvases.length > 1 && canvases.slice(0, 2).every(hasLines);
 }"""
-_PAINTED = "() => new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
+_STOPWATCH = """window.stopwatch = window === top && (async () => {
+    const seconds = [];
+    for (const reached of [%s]) {
+        while (!reached()) await new Promise((done) => setTimeout(done, 25));
+        await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+        seconds.push(performance.now() / 1000);
+    }
+    return seconds;
+})();"""
 
 _START = """
 import sys
@@ -56,7 +65,7 @@ board.launch()
 """
 
 
-def write_sweep(folder: Path, runs: int, epochs: int) -> None:
+def write_sweep(folder: Path, runs: int, epochs: int, phases: tuple[str, ...] = ("train", "val")) -> None:
     """Ten LossLogger runs of noisy classifiers, and copies of them to make up the number."""
     import torch
 
@@ -68,7 +77,7 @@ def write_sweep(folder: Path, runs: int, epochs: int) -> None:
         with LossLogger(folder / f"run-{number}", hparams={"lr": 0.5**number}, figure_every=0) as log:
             for epoch in range(epochs):
                 skill = np.log1p(epoch * (10 + number) / epochs) * torch.eye(4)[targets]
-                for phase in ("train", "val"):
+                for phase in phases:
                     outputs = torch.randn(16, 4) + skill
                     losses = torch.nn.functional.cross_entropy(outputs, targets, reduction="none")
                     log.add_batch(phase, losses, outputs, targets, ids=torch.arange(16))
@@ -99,60 +108,54 @@ def _wait_until_loaded(address: str, runs: int) -> None:
                 time.sleep(0.2)
 
 
-def _open(browser: Any, address: str, drawn: str) -> None:
+def _open(browser: Any, address: str, *stages: str) -> list[float]:
+    """Seconds by the wall clock from a new browser profile's first request until each stage is painted."""
     with browser.new_context(viewport=LAPTOP) as context:
         page = context.new_page()
+        page.add_init_script(_STOPWATCH % ", ".join(stages))
         page.goto(address, wait_until="commit")
-        page.wait_for_function(drawn, polling=25, timeout=300_000)
-        page.evaluate(_PAINTED)
+        return page.evaluate("stopwatch")
 
 
 def opening(folder: Path, runs: int, target: float) -> None:
-    """From a new browser profile's first request to painted curves, by the wall clock."""
     write_sweep(folder, runs, EPOCHS)
     with tensorboard("--logdir", folder) as address, chromium() as browser:
         _wait_until_loaded(address, runs)
-        open_ours = partial(_open, browser, f"{address}#loss_curves", _OURS_DRAWN)
-        open_theirs = partial(_open, browser, f"{address}#timeseries", _THEIRS_DRAWN)
-        open_theirs()
-        start = time.perf_counter()
-        open_ours()
-        first = time.perf_counter() - start
-        ours, theirs = side_by_side(open_ours, open_theirs, rounds=3, clock=time.perf_counter)
+        rounds = [
+            _open(browser, f"{address}#timeseries", _THEIRS_DRAWN)
+            + _open(browser, f"{address}#loss_curves", _OURS_DRAWN, _OURS_INTERACTIVE)
+            for _ in range(4)
+        ]
+    theirs, drawn, interactive = np.median(rounds[1:], axis=0)
     work = f"Opening {runs} runs of {EPOCHS:,} epochs"
-    report(work, ours, "Time Series", theirs, target)
-    report(f"{work}, the first time after TensorBoard starts", first, "Time Series", theirs, target)
+    report(f"{work}, to drawn curves", drawn, "Time Series", theirs, target)
+    report(f"{work}, until the charts can be zoomed", interactive, "Time Series", theirs)
+    # TensorBoard has read the logs by then, while the tab reads them when first opened.
+    report(f"{work}, the first time, to drawn curves", rounds[0][1], "Time Series", theirs, target)
 
 
 def changing_epoch(folder: Path) -> None:
-    """All that a view asks for when its slider moves, with nothing cached."""
-    for ids, shape in (
-        ("", Shape("", 1_281_167, 3)),
-        (", string ids", Shape("", 1_281_167, 3, string_ids=True)),
-    ):
-        name = f"run{len(ids)}"
-        write_run(folder / name, shape)
-        runs = LiveRuns([("", str(folder))])
-        file = sorted((folder / name).rglob("*.parquet"))[1]
-
-        def change(*routes: str, runs: LiveRuns = runs, name: str = name) -> None:
-            cache.store.clear()
-            for route in routes:
-                runs.answer(route, {"run": name, "phase": "train", "epoch": 1})
-
+    """What a view asks for as its slider moves to an epoch that is not cached, in CPU time."""
+    for name, string_ids in (("integer ids", False), ("string ids", True)):
+        write_run(folder / name, Shape(name, 1_281_167, 2, string_ids=string_ids))
+        change = partial(_change_epoch, LiveRuns([("", str(folder))]), name)
         *views, reading = side_by_side(
             partial(change, "histogram", "samples"),
             partial(change, "predictions", "samples"),
-            partial(pq.read_table, file),
+            partial(pq.read_table, min((folder / name).rglob("*.parquet"))),
+            rounds=9,
         )
         for view, seconds in zip(("Samples", "Predictions"), views, strict=True):
             report(
-                f"Changing epoch in {view}, 1.28 million samples{ids}",
-                seconds,
-                "reading its file",
-                reading,
-                0.5,
+                f"Changing epoch in {view}, 1.28 million {name}", seconds, "reading its file", reading, 0.5
             )
+
+
+def _change_epoch(runs: LiveRuns, run: str, *routes: str) -> None:
+    for key in [key for key in cache.store if key[0] != "confused classes"]:  # Those hold for every epoch.
+        del cache.store[key]
+    for route in routes:
+        runs.answer(route, {"run": run, "phase": "train", "epoch": 0})
 
 
 PARTS: dict[str, Callable[[Path], None]] = {

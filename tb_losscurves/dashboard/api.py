@@ -14,7 +14,7 @@ _ROUTES = {
     **dict.fromkeys(("curves", "outlines"), "curves"),
     **dict.fromkeys(("records", "distribution", "histogram", "samples", "details"), "samples"),
     **dict.fromkeys(("data_map", "suspects", "suspects_csv"), "dynamics"),
-    "predictions": "predictions",
+    **dict.fromkeys(("predictions", "mistakes"), "predictions"),
     **dict.fromkeys(("compare", "changes"), "compare"),
 }
 _RUN_PARAMETERS = ("run", "a", "b", "like")

@@ -25,7 +25,7 @@ _POLICY = (
     "default-src 'none'; script-src data: 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; "
     "img-src data: blob:"
 )
-_RELATIVE_IMPORT = re.compile(r'from "(\.[^"]+)"')
+_RELATIVE_IMPORT = re.compile(r'(from |import\()"(\.[^"]+)"')
 
 
 class _Answers:
@@ -37,8 +37,15 @@ class _Answers:
         self.stored: list[tuple[str, dict[str, Any], Answer]] = []
 
     def ask(self, route: str, **parameters: Any) -> Answer:
-        answer = api.answer(self._board, route, parameters)
+        answer = self._answer(route, parameters)
         self.stored.append((route, parameters, answer))
+        return answer
+
+    def _answer(self, route: str, parameters: dict[str, Any]) -> Answer:
+        answer = api.answer(self._board, route, parameters)
+        for run in self._board.runs.values() if "unavailable" in answer else ():
+            # A refusal may name a file, and a report should not tell where the runs lie.
+            answer = {"unavailable": answer["unavailable"].replace(run.folder.path, run.name)}
         return answer
 
     def add_curves(self, overview: Answer) -> None:
@@ -50,7 +57,7 @@ class _Answers:
             for grouped, rows in ((False, overview["runs"]), (True, overview["groups"])):
                 common = {"metric": metric["name"], "axis": axis, "grouped": grouped}
                 everything = {"runs": [row["name"] for row in rows], "phases": metric["phases"]}
-                self.stored.append(("curves", common, api.answer(self._board, "curves", common | everything)))
+                self.stored.append(("curves", common, self._answer("curves", common | everything)))
 
     def add_phase(self, run: str, phase: str) -> None:
         where = {"run": run, "phase": phase}
@@ -63,7 +70,7 @@ class _Answers:
         self.ask("distribution", **where)
         self.ask("data_map", **where)
         self._add_pages("suspects", [run], 5, **where)
-        csv = api.answer(self._board, "suspects_csv", where)
+        csv = self._answer("suspects_csv", where)
         self.stored.append(("suspects_csv", where | {"page": 0}, csv | {"pages": 1}))
         for epoch in epochs:
             self._add_pages("samples", [run], 3, **where, epoch=epoch)
@@ -76,12 +83,12 @@ class _Answers:
         yield from ({"bin": name} for name in self.ask("histogram", **where).get("bins", ()))
         matrix = self.ask("predictions", **where)
         if "counts" in matrix:
-            classes = matrix["classes"]
-            cells = {(pair["target"], pair["prediction"]) for pair in matrix["pairs"]}
+            classes, mistakes = matrix["classes"], self.ask("mistakes", **where)
+            cells = {(pair["target"], pair["prediction"]) for pair in mistakes["pairs"]}
             for target, counts in zip(classes, matrix["counts"], strict=True):
                 cells.update((target, other) for other, count in zip(classes, counts, strict=True) if count)
             yield from ({"target": target, "prediction": other} for target, other in sorted(cells))
-            yield from ({"target": row["target"]} for row in matrix["worst_classes"])
+            yield from ({"target": row["target"]} for row in mistakes["worst_classes"])
 
     def add_comparison(self, a: str, b: str, phase: str, at: str) -> None:
         pair = {"a": a, "b": b, "phase": phase, "at": at}
@@ -106,7 +113,7 @@ class _Answers:
     def add_details(self) -> None:
         for (run, phase), ids in self._ids.items():
             where = {"run": run, "phase": phase}
-            answer = api.answer(self._board, "details", where | {"ids": list(ids)})
+            answer = self._answer("details", where | {"ids": list(ids)})
             if not self._previews and "samples" in answer:
                 answer = {
                     "samples": [{key: each[key] for key in ("id", "x", "y")} for each in answer["samples"]]
@@ -116,7 +123,6 @@ class _Answers:
 
 def render_report(runs: Mapping[str, Run], *, previews: bool = False, sample_runs: int = 3) -> str:
     """The page. It holds every run's curves, and samples of the best `sample_runs` runs that have them."""
-    # The problems themselves name files, and a report should not tell where those lie.
     problems = [f"Part of run {name!r} is damaged." for name, run in runs.items() if run.problems]
     answers = _Answers(Board(runs, repr(list(runs)), problems), previews)
     overview = answers.ask("overview")
@@ -142,7 +148,7 @@ def _module(name: str, source: str) -> str:
     """A data URL has no folder, so relative imports become names in the import map."""
 
     def absolute(match: re.Match[str]) -> str:
-        return f'from "{posixpath.normpath(posixpath.join(posixpath.dirname(name), match[1]))}"'
+        return f'{match[1]}"{posixpath.normpath(posixpath.join(posixpath.dirname(name), match[2]))}"'
 
     return f"data:text/javascript;charset=utf-8;base64,{_encoded(_RELATIVE_IMPORT.sub(absolute, source).encode())}"
 

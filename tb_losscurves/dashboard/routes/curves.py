@@ -13,7 +13,7 @@ from tb_losscurves.dashboard.thinning import line_points, spread
 from tb_losscurves.storage.spellings import TRAIN
 from tb_losscurves.storage.tags import TOP1_ERROR
 
-POINTS_IN_A_CURVE = 1000
+POINTS_IN_A_CURVE = 700
 POINTS_IN_AN_ANSWER = 40_000
 OUTLINED_RUNS = 300
 POINTS_IN_OUTLINES = 12_000

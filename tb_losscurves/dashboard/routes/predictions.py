@@ -13,6 +13,7 @@ from tb_losscurves.dashboard.thinning import cloud_points
 
 MATRIX_CLASSES = 20
 TABLE_ROWS = 8
+_LARGEST_TABLE = 1 << 20
 
 
 def predictions(run: Run, phase: str, epoch: int, like: Run | None = None) -> Answer:
@@ -24,41 +25,59 @@ def predictions(run: Run, phase: str, epoch: int, like: Run | None = None) -> An
         outputs = errors.reshape(len(errors), -1).T
         return {"total": len(errors), "samples": stored.cards(cloud_points(SCATTER_POINTS, *outputs))}
 
-    classes = by_class(stored)
-    model = Stored(like or run, phase)
-    if (model.classes, model.run.class_names) != (stored.classes, run.class_names):
-        model = Stored(run, phase)
-    present = classes["target"].to_numpy()
-    if len(present) <= MATRIX_CLASSES:
-        present = np.union1d(present, pd.unique(stored.array("prediction")))
-    shown = present
-    if len(present) > MATRIX_CLASSES:
-        shown = remembered(model.key("confused classes"), lambda: _most_confused(model))
-    hardest = classes.sort_values("error", ascending=False, kind="stable").head(TABLE_ROWS)
+    stored.require("classes")
+    targets, predicted = stored.array("target"), stored.array("prediction")
+    low, high = int(min(targets.min(), predicted.min())), int(max(targets.max(), predicted.max()))
+    if high - low < MATRIX_CLASSES:
+        classes, class_count = np.arange(low, high + 1), high + 1 - low
+    else:
+        model = _lined_up_with(run, like, phase)
+        classes, class_count = remembered(model.key("confused classes"), lambda: _most_confused(model))
+    counts = _matrix(targets, predicted, classes)
     return {
-        "classes": shown.tolist(),
-        "names": name_classes(shown, run.class_names),
-        "counts": _matrix(stored, shown).tolist(),
-        "totals": classes.set_index("target")["count"].reindex(shown, fill_value=0).tolist(),
-        "class_count": len(present),
-        "total": int(classes["count"].sum()),
-        "wrong": int(classes["wrong"].sum()),
-        "pairs": _rows(confused_pairs(stored, TABLE_ROWS), run),
-        "worst_classes": _rows(hardest, run),
+        "classes": classes.tolist(),
+        "names": name_classes(classes, run.class_names),
+        "counts": counts[:, 1:].tolist(),
+        "totals": counts.sum(axis=1).tolist(),
+        "class_count": class_count,
+        "total": len(targets),
+        "wrong": int(np.count_nonzero(targets != predicted)),
     }
 
 
-def _most_confused(stored: Stored) -> np.ndarray:
-    """The classes of the commonest mistakes, with each pair's two side by side."""
+def mistakes(run: Run, phase: str, epoch: int) -> Answer:
+    stored = Stored(run, phase, epoch)
+    hardest = by_class(stored).sort_values("error", ascending=False, kind="stable").head(TABLE_ROWS)
+    return {"pairs": _rows(confused_pairs(stored, TABLE_ROWS), run), "worst_classes": _rows(hardest, run)}
+
+
+def _lined_up_with(run: Run, like: Run | None, phase: str) -> Stored:
+    """The last epoch, which picks the classes so that they hold still while the slider moves."""
+    own = Stored(run, phase)
+    if like is None or like is run or like.class_names != run.class_names:
+        return own
+    other = Stored(like, phase)
+    return other if other.classes == own.classes else own
+
+
+def _most_confused(stored: Stored) -> tuple[np.ndarray, int]:
+    """The classes of the commonest mistakes, each pair's two side by side, and how many classes there are."""
     pairs = confused_pairs(stored, MATRIX_CLASSES**2)[["target", "prediction"]].to_numpy()
-    return pd.unique(np.r_[pairs.ravel(), pd.unique(stored.array("target"))])[:MATRIX_CLASSES].copy()
+    ordered = pd.unique(np.r_[pairs.ravel(), stored.array("target")])
+    return ordered[:MATRIX_CLASSES].copy(), len(ordered)
 
 
-def _matrix(stored: Stored, classes: np.ndarray) -> np.ndarray:
-    index, size = pd.Index(classes), len(classes)
-    rows = np.flatnonzero(np.isin(stored.array("target"), classes))
-    targets, predicted = (index.get_indexer(stored.array(name)[rows]) for name in ("target", "prediction"))
-    return np.bincount((targets * size + predicted)[predicted >= 0], minlength=size**2).reshape(size, size)
+def _matrix(targets: np.ndarray, predicted: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """A row for each of these targets. The first column counts predictions of any class not among them."""
+    low, high, side = int(classes.min()), int(classes.max()), len(classes) + 1
+    if high - low > _LARGEST_TABLE:
+        rows, columns = (pd.Index(classes).get_indexer(each) + 1 for each in (targets, predicted))
+    else:
+        # A look-up table is several times quicker than hashing. Its two ends stand for every other class.
+        table = np.zeros(high - low + 3, np.int16)
+        table[classes - low + 1] = np.arange(1, side)
+        rows, columns = (table.take(each - (low - 1), mode="clip") for each in (targets, predicted))
+    return np.bincount(rows * side + columns, minlength=side**2).reshape(side, side)[1:]
 
 
 def _rows(table: pd.DataFrame, run: Run) -> list[Answer]:

@@ -4,16 +4,14 @@ import { fill, h, notice } from "./parts/dom.js";
 import { connect, forgetAnswers } from "./parts/source.js";
 import { onChange, restore, set, state } from "./parts/state.js";
 import { applyTheme } from "./parts/theme.js";
-import { compareView } from "./views/compare.js";
 import { curvesView } from "./views/curves.js";
-import { predictionsView } from "./views/predictions.js";
-import { samplesView } from "./views/samples.js";
 
+// Only the opening view is loaded up front.
 const VIEWS = {
-  curves: { title: "Curves", build: curvesView },
-  samples: { title: "Samples", build: samplesView },
-  predictions: { title: "Predictions", build: predictionsView },
-  compare: { title: "Compare two runs", build: compareView },
+  curves: { title: "Curves", build: async () => curvesView() },
+  samples: { title: "Samples", build: async () => (await import("./views/samples.js")).samplesView() },
+  predictions: { title: "Predictions", build: async () => (await import("./views/predictions.js")).predictionsView() },
+  compare: { title: "Compare two runs", build: async () => (await import("./views/compare.js")).compareView() },
 };
 
 function viewTabs() {
@@ -70,7 +68,7 @@ export function start(source) {
   const built = {};
   let overview = null;
 
-  function draw() {
+  async function draw() {
     if (!overview) return;
     fill(tabs, viewTabs());
     if (!overview.runs.length) {
@@ -78,7 +76,9 @@ export function start(source) {
       fill(main, firstSteps());
       return;
     }
-    const view = (built[state.view] ??= VIEWS[state.view].build());
+    const name = state.view;
+    const view = await (built[name] ??= VIEWS[name].build());
+    if (name !== state.view) return;
     fill(tools, view.tools);
     fill(main, view.element);
     view.update(overview);

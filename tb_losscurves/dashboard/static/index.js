@@ -1,5 +1,7 @@
 // The module that TensorBoard loads into the tab's frame. It joins the views to the server and to TensorBoard.
 
+const PATIENCE_MS = 700;
+
 async function request(route, params) {
   let response;
   try {
@@ -42,9 +44,11 @@ function followDarkMode(listener) {
 }
 
 export async function render() {
-  // The three slow things start together: reading the runs, plotly and the views.
   const overview = request("overview", {});
-  const plotly = load("script", { src: "plotly.min.js" });
+  // Starting plotly blocks the page, so it waits for the first sketch of the curves, unless they are slow to come.
+  let started = null;
+  const plotly = () => (started ??= load("script", { src: "plotly.min.js" }));
+  setTimeout(plotly, PATIENCE_MS);
   const [{ start }] = await Promise.all([import("./app.js"), load("link", { rel: "stylesheet", href: "style.css" })]);
   const app = start({ request, overview, plotly });
   followDarkMode(app.setDark);

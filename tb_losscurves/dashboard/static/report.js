@@ -36,7 +36,7 @@ function stored(route, params) {
 }
 
 const request = async (route, params) => (SUBSETS[route] ? SUBSETS[route](params) : stored(route, params));
-const app = start({ request, overview: request("overview", {}), plotly: Promise.resolve() });
+const app = start({ request, overview: request("overview", {}), plotly: () => null });
 const dark = matchMedia("(prefers-color-scheme: dark)");
 dark.addEventListener("change", () => app.setDark(dark.matches));
 app.setDark(dark.matches);

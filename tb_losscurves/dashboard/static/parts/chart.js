@@ -1,8 +1,9 @@
 // A plotly chart in a card, with a title, a caption and export buttons.
 
 import { button } from "./controls.js";
-import { download, fill, h, Slot } from "./dom.js";
+import { download, fill, h, painted, Slot } from "./dom.js";
 import { literal } from "./format.js";
+import { sketch } from "./sketch.js";
 import { source } from "./source.js";
 import { LIGHT, theme } from "./theme.js";
 
@@ -54,6 +55,9 @@ export class Chart {
   #drawnFrom = [];
   #resizing = new ResizeObserver(() => this.#fit());
 
+  /** Whether the figure is one of lines, which can be sketched before plotly has started. */
+  sketched = false;
+
   /** `handlers` maps plotly's event names to functions. */
   constructor(handlers = {}, waiting = undefined) {
     this.#handlers = handlers;
@@ -78,12 +82,16 @@ export class Chart {
    * Nothing is redrawn while the answer, the theme and `options` stay the same.
    */
   show(pending, figure, options = null) {
-    const ready = Promise.all([pending, source.plotly]);
+    const ready = Promise.resolve(pending).then(async (answer) => {
+      if (!window.Plotly && this.sketched) await this.#sketch(figure(answer, theme));
+      await source.plotly();
+      return answer;
+    });
     ready.catch(() => {
       this.#drawnFrom = [];
       fill(this.#caption);
     });
-    return this.#slot.show(ready, ([answer]) => {
+    return this.#slot.show(ready, (answer) => {
       const inputs = [theme, JSON.stringify(options), ...[answer].flat()];
       if (inputs.some((input, i) => input !== this.#drawnFrom[i])) {
         this.#drawnFrom = inputs;
@@ -109,6 +117,12 @@ export class Chart {
   dispose() {
     this.#resizing.disconnect();
     if (this.#plot.data) Plotly.purge(this.#plot);
+  }
+
+  async #sketch(figure) {
+    const { element } = this.#slot;
+    fill(element, sketch(figure, element.clientWidth, element.clientHeight));
+    await painted();
   }
 
   #draw() {

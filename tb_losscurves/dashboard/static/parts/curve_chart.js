@@ -38,6 +38,7 @@ function rangeWithoutBlowUps(curves) {
 }
 
 export class CurveChart extends Chart {
+  sketched = true;
   #secondsInUnit = 1;
 
   constructor(metric, onZoom) {
@@ -65,7 +66,7 @@ export class CurveChart extends Chart {
     ]);
     const { log, clip, smoothing, superseded } = state.curves;
     const options = { runs, others, dashes, axis, zoom, log, clip, smoothing, superseded, grouped };
-    this.show(pending, (answers, colours) => this.#figure(answers, colours, options), [
+    return this.show(pending, (answers, colours) => this.#figure(answers, colours, options), [
       options,
       runs.map((run) => runColour(run)),
     ]);

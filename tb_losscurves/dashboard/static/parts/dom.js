@@ -36,6 +36,8 @@ export const notice = (message, kind = "empty") => h(`p.notice.${kind}`, { role:
 
 export const swatch = (colour) => h("span.swatch", { style: `background: ${colour}` });
 
+export const painted = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+
 export function download(href, filename) {
   h("a", { href, download: filename.replace(/[^\p{L}\p{N}.-]+/gu, "_") }).click();
 }

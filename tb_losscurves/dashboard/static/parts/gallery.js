@@ -4,11 +4,9 @@ import { axisTitle, Chart, LOG_AXIS } from "./chart.js";
 import { button, pager } from "./controls.js";
 import { fill, h, notice, Slot, svg } from "./dom.js";
 import { clipped, literal, number } from "./format.js";
-import { ask } from "./source.js";
+import { ask, resting } from "./source.js";
 import { runColour } from "./theme.js";
 
-// Histories read every epoch, so they wait until the slider rests.
-const SETTLE_MS = 200;
 const NARROW_TEXT = 11;
 
 /**
@@ -162,14 +160,13 @@ export class Gallery {
   #cards = new Slot("div.cards");
   #note = h("p.note");
   #known = { origin: null, tables: [] };
-  #timer = null;
+  #rested = resting();
 
   element = h("section.card.gallery", this.#head, this.#cards.element, this.#note);
 
   /** `pending` gives a page of samples, `origin` is as for `detailsOf`, and `facts(sample)` gives a card's text. */
   show({ title, controls, pending, origin, epoch, turn, facts = sampleFacts }) {
     fill(this.#head, h("h2", title), h("div.controls", controls), this.#pager);
-    clearTimeout(this.#timer);
     const isNew = this.#known.origin !== JSON.stringify(origin);
     const known = (this.#known = { origin: JSON.stringify(origin), tables: isNew ? [] : this.#known.tables });
     pending.catch(() => [this.#pager, this.#note].forEach((part) => fill(part)));
@@ -190,7 +187,8 @@ export class Gallery {
       };
       fill(this.#pager, pager(paging, turn));
       fill(this.#note, samples.length > 0 && !ids.length && NO_IDS);
-      if (ids.length) this.#timer = setTimeout(addDetails, isNew ? 0 : SETTLE_MS);
+      // Histories read every epoch, so they wait until the slider rests.
+      if (ids.length) this.#rested().then(addDetails);
       // The page would jump if the cards shrank while their previews are on the way.
       this.element.style.minHeight = ids.length ? `${this.element.offsetHeight}px` : "";
       return samples.length ? cards() : notice("No samples here. Choose another part of the chart.");

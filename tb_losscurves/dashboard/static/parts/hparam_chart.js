@@ -61,8 +61,11 @@ export function hparamChart() {
   const chart = new Chart();
   chart.element.classList.add("sweep");
 
-  /** Returns the chart, or null where no hyperparameter differs. Runs in `groups` take their group's colour. */
-  function update({ hparams, ranking }, runs, groups) {
+  /**
+   * Returns the chart, or null where no hyperparameter differs. Runs in `groups` take their group's colour.
+   * It is drawn once `turn` resolves, so that the curves come first.
+   */
+  function update({ hparams, ranking }, runs, groups, turn) {
     const percent = ranking.metric === "top1_error";
     const outcomes = [
       { key: "best", title: `Best ${rankingLabel(ranking)}`, percent },
@@ -89,7 +92,11 @@ export function hparamChart() {
     // Reversed, so that the best runs are drawn on top.
     const points = runs.filter((run) => run.hparams[key] != null && typeof run[outcome.key] === "number").reverse();
     const looks = [key, outcome.key, runs.length, points.map((run) => colourOf(run))];
-    chart.show(points, (_, colours) => figure(points, key, outcome, colourOf, runs.length, colours), looks);
+    chart.show(
+      turn.then(() => points),
+      (_, colours) => figure(points, key, outcome, colourOf, runs.length, colours),
+      looks,
+    );
     return chart.element;
   }
 

@@ -1,6 +1,7 @@
 // Where answers come from: the server in the tab, the page itself in a report.
 
 const REMEMBERED = 100;
+const REST_MS = 200;
 const answers = new Map();
 
 export const source = {};
@@ -17,4 +18,16 @@ export function ask(route, params) {
   answers.set(key, answer);
   if (answers.size > REMEMBERED) answers.delete(answers.keys().next().value);
   return answer;
+}
+
+/** For costly questions. Of calls in quick succession, as when a slider moves, only the last one's promise resolves. */
+export function resting() {
+  let timer = null;
+  return () => {
+    const wait = timer === null ? 0 : REST_MS;
+    clearTimeout(timer);
+    return new Promise((resolve) => {
+      timer = setTimeout(resolve, wait);
+    });
+  };
 }

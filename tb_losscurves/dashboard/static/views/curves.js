@@ -3,7 +3,7 @@
 import { adder, button, segments, slider, toggle } from "../parts/controls.js";
 import { CurveChart, lineSample } from "../parts/curve_chart.js";
 import { dashPatterns } from "../parts/curve_traces.js";
-import { fill, h, keyed, swatch } from "../parts/dom.js";
+import { fill, h, keyed, painted, swatch } from "../parts/dom.js";
 import { clipped, count, metricTitle, metricValue, plural, rankingLabel, setting } from "../parts/format.js";
 import { hparamChart } from "../parts/hparam_chart.js";
 import { badge, leaderboard } from "../parts/leaderboard.js";
@@ -171,10 +171,10 @@ export function curvesView() {
       grid,
       charts.map((chart) => chart.element),
     );
-    for (const chart of charts) {
+    const drawn = charts.map((chart) => {
       const remove = metrics.length > 1 && (() => change({ metrics: without(metrics, chart.metric) }));
-      chart.update({ runs: names, others, phases, dashes, axis, grouped, zoom, remove });
-    }
+      return chart.update({ runs: names, others, phases, dashes, axis, grouped, zoom, remove });
+    });
     fill(best, verdict(overview, rows));
     fill(findings, findingsPanel(shown, new Map(overview.runs.map((run) => [run.name, run])), highlight));
     board.update(overview, rows, names, grouped);
@@ -182,6 +182,7 @@ export function curvesView() {
       overview,
       grouped ? matching(overview.runs, chosen.filter) : rows,
       grouped ? shown : null,
+      Promise.all(drawn).then(painted),
     );
     fill(below, board.element, sweep);
   }

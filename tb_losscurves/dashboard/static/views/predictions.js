@@ -6,6 +6,7 @@ import { fill, h, keyed, Slot, swatch } from "../parts/dom.js";
 import { clipped, count, literal, number, percent } from "../parts/format.js";
 import { Gallery, openSample, sampleFacts } from "../parts/gallery.js";
 import { askAbout, focusSwitch, originOf, panelTitle, sideBySideView } from "../parts/picker.js";
+import { resting } from "../parts/source.js";
 import { set, state } from "../parts/state.js";
 import { runColour, translucent } from "../parts/theme.js";
 
@@ -141,7 +142,6 @@ function scatterFigure({ samples, total }, all, panel, output, colours) {
 }
 
 function mistakeTables({ pairs, worst_classes: worst }, choose) {
-  if (!pairs) return null;
   const choice = (label, cell) => button(label, () => choose(cell), { class: "name", title: label });
   const pairColumns = [
     {
@@ -169,6 +169,7 @@ export function predictionsView() {
   const row = h("div.side-by-side");
   const tables = new Slot("div.halves");
   const gallery = new Gallery();
+  const rested = resting();
   let shown = [];
   const choose = (changes) => {
     change(changes);
@@ -228,7 +229,9 @@ export function predictionsView() {
       epoch: focus.epoch,
       turn: (next) => change({ page: next }),
     });
-    tables.show(all, (found) => mistakeTables(found[panels.indexOf(focus)], (value) => choose({ cell: value })));
+    const mistakes =
+      focus.kind === "classes" && rested().then(() => askAbout(focus, "mistakes", { epoch: focus.epoch }));
+    tables.show(mistakes, (found) => found && mistakeTables(found, (value) => choose({ cell: value })));
   }
 
   const content = [row, gallery.element, tables.element];

@@ -37,3 +37,24 @@ def s3_bucket(s3_endpoint, monkeypatch):
     s3fs.S3FileSystem().mkdir(bucket)
     yield f"s3://{bucket}"
     s3fs.S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def make_log(tmp_path):
+    """Makes loggers, by default in `tmp_path / "run"` and without figures, and closes them afterwards."""
+    from tb_losscurves import LossLogger
+
+    made = []
+
+    def make(name="run", **options):
+        made.append(LossLogger(tmp_path / name, **{"figure_every": 0} | options))
+        return made[-1]
+
+    yield make
+    for logger in made:
+        logger.close()
+
+
+@pytest.fixture
+def log(make_log):
+    return make_log()

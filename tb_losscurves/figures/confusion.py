@@ -1,6 +1,5 @@
 """The confusion matrix, or the part of it that holds the most confused classes."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from tb_losscurves.figures.sketch import GRID, INK, MUTED, Picture, Sketch
 
 MOST_CLASSES = 20
 _NAME_LENGTH = 20
+_RIGHT, _WRONG = colormaps["Blues"], colormaps["Oranges"]
 
 
 def confusion_figure(
@@ -36,8 +36,7 @@ def confusion_figure(
     depth = np.sqrt(counts / counts.sum(1, keepdims=True).clip(min=1))
     for row, column in zip(*counts.nonzero(), strict=True):
         x, y = left + column * cell, top + row * cell
-        correct = row == column
-        shade = colormaps["Blues" if correct else "Oranges"](0.08 + 0.8 * depth[row, column], bytes=True)
+        shade = (_RIGHT if row == column else _WRONG)(0.08 + 0.8 * depth[row, column], bytes=True)
         sketch.pixels[y : y + cell, x : x + cell] = shade
         colour = "white" if depth[row, column] > 0.7 else INK
         sketch.text(
@@ -46,13 +45,11 @@ def confusion_figure(
     rules = [(x, top, x, bottom) for x in range(left, right + 1, cell)]
     sketch.lines(rules + [(left, y, right, y) for y in range(top, bottom + 1, cell)], GRID)
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # the class number stands beside a name the font lacks
-        for row, label in enumerate(labels):
-            sketch.text(left - 6, top + (row + 0.5) * cell, label, 11, align=1, colour=MUTED)
-        for column, label in enumerate(columns):
-            x, y = left + (column + 0.5) * cell, bottom + (6 if turned else 12)
-            sketch.text(x, y, label, 11, align=1 if turned else 0.5, colour=MUTED, turned=turned)
+    for row, label in enumerate(labels):
+        sketch.text(left - 6, top + (row + 0.5) * cell, label, 11, align=1, colour=MUTED)
+    for column, label in enumerate(columns):
+        x, y = left + (column + 0.5) * cell, bottom + (6 if turned else 12)
+        sketch.text(x, y, label, 11, align=1 if turned else 0.5, colour=MUTED, turned=turned)
     return sketch.picture()
 
 
@@ -77,6 +74,8 @@ def _count(targets: np.ndarray, predictions: np.ndarray, shown: np.ndarray) -> n
     side = len(shown) + 1
 
     def places(values: np.ndarray) -> np.ndarray:
+        if len(shown) and shown[-1] == len(shown) - 1 and shown[0] == 0:
+            return np.minimum(values.astype(np.uint32), len(shown))
         return np.where(np.isin(values, shown), np.searchsorted(shown, values), side - 1)
 
     return np.bincount(places(targets) * side + places(predictions), minlength=side**2).reshape(side, side)[
@@ -88,6 +87,7 @@ def _label(number: int, names: Sequence[str] | None) -> str:
     if names is None or not 0 <= number < len(names):
         return str(number)
     name = " ".join(names[number].split())
+    # The font has Latin, Greek and Cyrillic letters. Any other name gets its number too.
     name = name if all(ord(letter) < 0x530 for letter in name) else f"{number} {name}"
     return name if len(name) <= _NAME_LENGTH else name[: _NAME_LENGTH - 1] + "…"
 

@@ -18,7 +18,8 @@ _CHUNK = 1 << 15
 def limits(*values: np.ndarray) -> Limits:
     filled = [array for array in values if len(array)] or [np.zeros(1)]
     low, high = min(float(array.min()) for array in filled), max(float(array.max()) for array in filled)
-    pad = max((high - low) * 0.04, abs(high) * 1e-6) if high > low else abs(high) * 0.1 or 1
+    pad = (high - low) * 0.04 if high > low else abs(high) * 0.1 or 1
+    pad = max(pad, abs(high) * 1e-6, 1e-150)
     return low - pad, high + pad
 
 

@@ -6,17 +6,16 @@ as mathematics. Coordinates here are pixels from the top left.
 
 import io
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import get_data_path
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.colors import to_rgba
-from matplotlib.font_manager import FontProperties
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
-from PIL import Image
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 INK, MUTED, GRID = "#212121", "#616161", "#e6e6e6"
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"  # Okabe and Ito's
@@ -29,8 +28,19 @@ class Picture(NamedTuple):
 
 
 @cache
-def _font(size: int) -> FontProperties:
-    return FontProperties(fname=f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size=size)
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(
+        f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size, layout_engine=ImageFont.Layout.BASIC
+    )
+
+
+@lru_cache(4096)
+def _letter(letter: str, size: int) -> np.ndarray:
+    """How much ink covers each pixel. Laying out whole texts anew would take most of a figure's time."""
+    font = _font(size)
+    mask = Image.new("L", (round(font.getlength(letter)), 3 * size // 2))
+    ImageDraw.Draw(mask).text((0, mask.height / 2), letter, 255, font, "lm")
+    return np.asarray(mask, np.float32) / 255
 
 
 class Sketch:
@@ -52,11 +62,14 @@ class Sketch:
         turned: bool = False,
     ) -> None:
         """Centred across its line on (x, y). `align` is the share of its length that comes before that point."""
-        font = _font(size)
-        before = align and align * self._renderer.get_text_width_height_descent(text, font, False)[0]
-        rise = 0.36 * size
-        x, y = (x + rise, y + before) if turned else (x - before, y + rise)
-        self._renderer.draw_text(self._pen(colour), round(x), round(y), text, font, 90 if turned else 0)
+        ink = np.concatenate([_letter(letter, size) for letter in text or " "], axis=1)
+        ink = np.rot90(ink) if turned else ink
+        rows, columns = ink.shape
+        top = max(0, round(y - rows * (1 - align if turned else 0.5)))
+        left = max(0, round(x - columns * (0.5 if turned else align)))
+        area = self.pixels[top : top + rows, left : left + columns]
+        ink = ink[: area.shape[0], : area.shape[1], None]
+        area[:] = area + ink * (np.array(ImageColor.getcolor(colour, "RGBA"), np.float32) - area)
 
     def lines(self, segments: Sequence[Sequence[float]], colour: str, width: float = 1) -> None:
         """Each segment is (x0, y0, x1, y1)."""

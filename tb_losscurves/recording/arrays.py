@@ -9,30 +9,37 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-Array = Any  # np.ndarray or torch.Tensor
+Array = Any  # np.ndarray or Tensor
+_NUMPY_TYPES = {
+    torch.float32,
+    torch.float64,
+    torch.int64,
+    torch.int32,
+    torch.int16,
+    torch.int8,
+    torch.uint8,
+    torch.bool,
+}
 _NARROW_FLOAT_LIMIT = 1 << 22  # a larger bfloat16 tensor is not worth a float32 copy
 
 
 def as_array(value: Any, name: str) -> Array:
     """`value` without its graph. The result may share memory with it."""
-    if type(value) is torch.Tensor and value.is_cpu:
-        if value.dtype.itemsize >= 4 or not value.is_floating_point():
+    if type(value) is Tensor and value.is_cpu:
+        if value.dtype in _NUMPY_TYPES:
             return value.numpy(force=True)
-        if value.numel() <= _NARROW_FLOAT_LIMIT:
+        if value.is_floating_point() and value.numel() <= _NARROW_FLOAT_LIMIT:
             return value.detach().float().numpy()
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, Tensor):
         value = value.detach()
         return value.float() if value.is_floating_point() and value.dtype.itemsize == 1 else value
     if value is None:
         return None
-    if (
-        isinstance(value, list | tuple)
-        and value
-        and all(isinstance(v, torch.Tensor) and not v.ndim for v in value)
-    ):
+    if isinstance(value, list | tuple) and value and all(isinstance(v, Tensor) and not v.ndim for v in value):
         return as_array(torch.stack(value), name)
-    is_tensors = isinstance(value, list | tuple) and any(isinstance(item, torch.Tensor) for item in value)
+    is_tensors = isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value)
     array = np.asarray(None if is_tensors else value)
     if array.dtype.kind not in "biuf":
         raise TypeError(
@@ -42,16 +49,14 @@ def as_array(value: Any, name: str) -> Array:
     return array
 
 
-def on_one_device(arrays: Sequence[Array]) -> Sequence[Array]:
-    """If any is a tensor, all become tensors beside it."""
-    tensors = [array for array in arrays if isinstance(array, torch.Tensor)]
-    if not tensors:
-        return arrays
+def on_one_device(arrays: Sequence[Array]) -> list[Array]:
+    """All as tensors, beside the largest that is on an accelerator."""
+    tensors = [array for array in arrays if isinstance(array, Tensor)]
     device = max(tensors, key=lambda tensor: (not tensor.is_cpu, tensor.numel())).device
     return [None if array is None else _to_device(array, device) for array in arrays]
 
 
-def _to_device(array: Array, device: torch.device) -> torch.Tensor:
+def _to_device(array: Array, device: torch.device) -> Tensor:
     if isinstance(array, np.ndarray):
         # A copy, since the transfer may outlast the caller's buffer.
         array = torch.from_numpy(np.array(array))
@@ -60,9 +65,9 @@ def _to_device(array: Array, device: torch.device) -> torch.Tensor:
 
 
 def to_host(array: Array) -> Any:
-    if not isinstance(array, torch.Tensor):
+    if not isinstance(array, Tensor):
         return array
-    return (as_float(array) if array.is_floating_point() else array).cpu().as_subclass(torch.Tensor).numpy()
+    return (as_float(array) if array.is_floating_point() else array).cpu().as_subclass(Tensor).numpy()
 
 
 def _widest_float(device: torch.device) -> torch.dtype:
@@ -119,9 +124,9 @@ def filled(value: float, count: int, like: Array) -> Array:
     return like.new_full((count,), value, dtype=torch.float32)
 
 
-def strike_out(scores: Array, rows: Array, columns: Array) -> None:
-    """Set one score a row to minus infinity."""
+def strike_out(scores: Array, places: Array) -> None:
+    """Set the scores at these flat positions to minus infinity."""
     if isinstance(scores, np.ndarray):
-        scores[rows, columns] = -np.inf
+        scores.put(places, -np.inf)
     else:  # indexed assignment of a number would wait for the device
-        scores.scatter_(1, columns[:, None], -torch.inf)
+        scores.view(-1).index_fill_(0, places, -torch.inf)

@@ -12,7 +12,7 @@ from tb_losscurves.recording.arrays import Array
 from tb_losscurves.recording.form import Batch, size
 from tb_losscurves.storage.sample_writer import join
 
-_HOST_BLOCK_BYTES = 1 << 19  # stays in the processor's cache
+_HOST_BLOCK_BYTES = 1 << 21  # stays in the processor's caches
 _DEVICE_BLOCK_BYTES = 1 << 23  # large enough that kernel launches do not matter
 _BLOCK_ROWS = 8192
 _CHUNKS_TO_MERGE = 64
@@ -30,14 +30,21 @@ class Stage:
 
     def __init__(self, like: Batch, capacity: int) -> None:
         self.capacity, self.rows = capacity, 0
-        self._buffers = [None if array is None else arrays.empty_rows(array, capacity) for array in like]
+        self._buffers: list[Array] = [
+            None if array is None else arrays.empty_rows(array, capacity) for array in like
+        ]
 
     def add(self, batch: Sequence[Array], rows: int) -> None:
         start = self.rows
         self.rows = stop = start + rows
-        for buffer, array in zip(self._buffers, batch):  # noqa: B905 (strict costs time on every batch)
-            if buffer is not None:
-                buffer[start:stop] = array
+        losses, outputs, targets, weights = self._buffers
+        losses[start:stop] = batch[0]
+        if outputs is not None:
+            outputs[start:stop] = batch[1]
+        if targets is not None:
+            targets[start:stop] = batch[2]
+        if weights is not None:
+            weights[start:stop] = batch[3]
 
     def drain(self) -> Batch:
         rows, self.rows = self.rows, 0
@@ -57,11 +64,13 @@ class Column:
         self._recent.append(chunk)
         if len(self._recent) == _CHUNKS_TO_MERGE:
             for (device, _), alike in groupby(self._recent, _placement):
-                self._merged.append(join(list(alike)) if device is None else torch.cat(list(alike)))
+                self._merged.append((join if device is None else torch.cat)(list(alike)))
             self._recent = []
 
     def to_host(self) -> Any:
         """The whole column, or None if its rows differ in width."""
+        if not self._merged and len(self._recent) == 1:
+            return arrays.to_host(self._recent[0])
         chunks = [arrays.to_host(chunk) for chunk in self._merged + self._recent]
         return join_if_alike(chunks)
 

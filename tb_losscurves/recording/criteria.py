@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tb_losscurves.recording.cross_entropy import LARGE_LOGITS, large_cross_entropy
+from tb_losscurves.recording.cross_entropy import Settings, cross_entropy_by_position
 from tb_losscurves.recording.form import Batch, Hints
 from tb_losscurves.recording.randomness import generators_restored
 
@@ -73,27 +73,25 @@ class Criterion:
         """Call with gradients off."""
         if not isinstance(result, Tensor):
             raise TypeError(f"the criterion returned a {type(result).__name__}, not a tensor")
-        given = dict(zip(self._names, args, strict=False)) | kwargs
-        outputs, targets = [*args, *(kwargs[n] for n in self._names[len(args) :] if n in kwargs), None, None][
-            :2
-        ]
-        targets = targets if isinstance(targets, Tensor) and self._predicts else None
-        outputs = outputs if isinstance(outputs, Tensor) and targets is not None else None
-        hints = self._hints
-        if isinstance(ignored := self._option("ignore_index", given), int) and ignored != hints.ignored:
+        given = self._settings() | dict(zip(self._names, args, strict=False)) | kwargs
+        inputs = (
+            args if len(args) > 1 else [*args, *(kwargs[n] for n in self._names if n in kwargs), None, None]
+        )
+        targets = inputs[1] if self._predicts and isinstance(inputs[1], Tensor) else None
+        outputs = inputs[0] if targets is not None and isinstance(inputs[0], Tensor) else None
+        hints, ignored = self._hints, given.get("ignore_index")
+        if isinstance(ignored, int) and ignored != hints.ignored:
             hints = hints._replace(ignore_index=ignored)
 
         if self._name in ("cross_entropy", "nll_loss"):
             assert outputs is not None and targets is not None
-            return self._class_losses(
-                args, kwargs, given, result, Batch(None, outputs, targets), hints
-            ), hints
+            return self._class_losses(args, kwargs, given, result, outputs, targets, hints), hints
         losses = result if result.ndim else self._unreduced(args, kwargs)
-        reduction, weights = self._option("reduction", given), None
+        reduction, weights = given.get("reduction"), None
         if not losses.ndim:
             losses = result
             if reduction == "sum":
-                losses = result / len(next(value for value in given.values() if isinstance(value, Tensor)))
+                losses = result / len(next(value for value in inputs if isinstance(value, Tensor)))
         elif reduction == "batchmean" or (self._name == "kl_div" and reduction == "sum"):
             losses = losses.reshape(len(losses), -1).sum(1)
         elif self._name == "ctc_loss" and reduction == "mean":
@@ -105,31 +103,48 @@ class Criterion:
             weights = _implied_weights(losses, result, targets, hints.ignored)
         return Batch(losses, outputs, targets, weights), hints
 
-    def _option(self, name: str, given: dict[str, Any]) -> Any:
-        if name in given:
-            return given[name]
-        return self._defaults[name] if name in self._defaults else getattr(self._criterion, name, None)
+    def unweighted_cross_entropy(self) -> tuple | None:
+        """Its settings, if that is what this criterion is."""
+        if self._name != "cross_entropy":
+            return None
+        held = vars(self._criterion) if self._is_module else self._defaults
+        if held.get("_buffers", held).get("weight", True) is not None:
+            return None
+        return None, held["ignore_index"], held["label_smoothing"]
+
+    def _settings(self) -> dict[str, Any]:
+        """The criterion's options as they are now: a schedule may change them between calls."""
+        criterion: Any = self._criterion
+        if self._name and self._is_module:
+            return vars(criterion) | criterion._parameters | criterion._buffers
+        held = {
+            name: getattr(criterion, name)
+            for name in ("reduction", "ignore_index")
+            if hasattr(criterion, name)
+        }
+        return held | self._defaults
 
     def _class_losses(
         self,
         args: tuple,
-        kwargs: dict[str, Any],
-        given: dict[str, Any],
+        kwargs: dict,
+        given: dict,
         result: Tensor,
-        batch: Batch,
+        logits: Tensor,
+        targets: Tensor,
         hints: Hints,
     ) -> Batch:
-        _, logits, targets, _ = batch
-        weight, by_index = self._option("weight", given), not targets.is_floating_point()
-        smoothing = self._option("label_smoothing", given) or 0.0
+        weight, by_index = given.get("weight"), not targets.is_floating_point()
+        smoothing = given.get("label_smoothing", 0.0)
         if result.ndim:
             losses = result
-        elif self._name == "cross_entropy" and by_index and logits.numel() >= LARGE_LOGITS:
-            losses = large_cross_entropy(result, logits, targets, weight, hints.ignored, smoothing)
+        elif self._name == "cross_entropy" and by_index and logits.ndim > 1:
+            settings = Settings(weight, hints.ignored, smoothing)
+            losses = cross_entropy_by_position(result, logits, targets, settings)
         else:
             losses = self._unreduced(args, kwargs)
         if weight is None or not by_index:
-            return batch._replace(losses=losses)
+            return Batch(losses, logits, targets)
         targets = targets.long()
         weights = weight[targets % len(weight)] * (targets != hints.ignored)
         if smoothing:

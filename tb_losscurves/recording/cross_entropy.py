@@ -1,43 +1,92 @@
-"""Per-position cross-entropy of logits too large to go through a second time."""
+"""Per-position cross-entropy without a second softmax, or else without a second copy of the logits."""
 
+from typing import Any, NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.nn.functional import cross_entropy, nll_loss  # by name, so that an adapter does not watch them
 
-LARGE_LOGITS = 1 << 14
 _HOST_CHUNK, _DEVICE_CHUNK = 1 << 20, 1 << 23  # elements
+_WAITING_ELEMENTS, _WAITING_CALLS = 1 << 19, 128
 
 
-def large_cross_entropy(
-    loss: Tensor, logits: Tensor, targets: Tensor, weight: Tensor | None, ignore_index: int, smoothing: float
-) -> Tensor:
+class Settings(NamedTuple):
+    weight: Tensor | None
+    ignore_index: int
+    label_smoothing: float
+
+
+def cross_entropy_by_position(loss: Tensor, logits: Tensor, targets: Tensor, settings: Settings) -> Tensor:
     log_probabilities = _saved_log_softmax(loss, logits)
-    if log_probabilities is None:
-        rows = max(1, (_HOST_CHUNK if logits.is_cpu else _DEVICE_CHUNK) * len(logits) // logits.numel())
-        options = {"ignore_index": ignore_index, "reduction": "none", "label_smoothing": smoothing}
-        chunks = zip(logits.split(rows), targets.split(rows), strict=True)
-        return torch.cat([functional.cross_entropy(*chunk, weight, **options) for chunk in chunks])  # type: ignore[arg-type]
-    losses = functional.nll_loss(
-        log_probabilities, targets, weight, ignore_index=ignore_index, reduction="none"
-    )
+    if log_probabilities is not None:
+        return _from_log_probabilities(log_probabilities, targets, settings)
+    rows = max(1, (_HOST_CHUNK if logits.is_cpu else _DEVICE_CHUNK) * len(logits) // logits.numel())
+    options = settings._asdict() | {"reduction": "none"}
+    if rows >= len(logits):
+        return cross_entropy(logits, targets, **options)
+    chunks = zip(logits.split(rows), targets.split(rows), strict=True)
+    return torch.cat([cross_entropy(x, y, **options) for x, y in chunks])
+
+
+class WaitingCalls:
+    """A classifier's small batches, held until there are enough to record as one.
+
+    Between a model's kernels the processor's caches are cold, and each line of Python costs several times more.
+    """
+
+    def __init__(self) -> None:
+        self._key: tuple = ()
+        self._room = 0
+        self._calls: list[tuple[Tensor, Tensor, np.ndarray]] = []
+
+    def offer(self, settings: tuple, loss: Tensor, logits: Tensor, targets: Tensor, ids: np.ndarray) -> bool:
+        """False if the call has to be recorded now, as the first of each shape is."""
+        key = settings, len(ids), logits.shape, logits.dtype, logits.device, targets.dtype
+        if key != self._key:
+            self._key = key
+            fits = logits.ndim == 2 and targets.shape == ids.shape and logits.dtype is torch.float32
+            self._room = min(_WAITING_CALLS, _WAITING_ELEMENTS // logits.numel()) if fits else 0
+            return False
+        if len(self._calls) >= self._room:
+            return False
+        saved = _saved_log_softmax(loss, logits)
+        self._calls.append((logits.detach().log_softmax(1) if saved is None else saved, targets.clone(), ids))
+        self._settings = settings
+        return True
+
+    def take(self) -> tuple[Tensor, Tensor, Tensor, np.ndarray] | None:
+        """Losses, scores, targets and ids of the calls that wait."""
+        calls, self._calls = self._calls, []
+        if not calls:
+            return None
+        scores, targets, ids = zip(*calls, strict=True)
+        block = torch.cat(scores), torch.cat(targets)
+        return _from_log_probabilities(*block, Settings(*self._settings)), *block, np.concatenate(ids)
+
+
+def _from_log_probabilities(scores: Tensor, targets: Tensor, settings: Settings) -> Tensor:
+    weight, ignore_index, smoothing = settings
+    losses = nll_loss(scores, targets, weight, ignore_index=ignore_index, reduction="none")
     if not smoothing:
         return losses
-    by_class = log_probabilities.movedim(1, -1)
+    by_class = scores.movedim(1, -1)
     uniform = -(by_class.sum(-1) if weight is None else by_class @ weight) / by_class.shape[-1]
     return (1 - smoothing) * losses + smoothing * uniform.masked_fill(targets == ignore_index, 0)
 
 
 def _saved_log_softmax(loss: Tensor, logits: Tensor) -> Tensor | None:
     """What autograd has kept for the backward pass, where reading it has no effect."""
-    node = loss.grad_fn
-    for _ in range(6):
-        if node is None:
-            break
-        if node.name() == "LogSoftmaxBackward0":
-            # Unpacking through a hook would recompute a checkpoint or fetch offloaded memory.
-            if getattr(node._raw_saved_result, "unpack_hook", True) is not None:  # type: ignore[attr-defined]
+    node: Any = loss.grad_fn
+    for _ in range(5):  # smoothing and reshaping put a few nodes before it
+        if type(node).__name__ in ("NllLossBackward0", "NllLoss2DBackward0"):
+            # A hook means a checkpoint or offloaded memory. Older versions of torch show neither attribute.
+            slot = node._raw_saved_self
+            saved = getattr(slot, "data", None) if getattr(slot, "unpack_hook", True) is None else None
+            if saved is None:
                 break
-            saved = node._saved_result  # type: ignore[attr-defined]
-            return saved if saved.shape == logits.shape else None
-        node = node.next_functions[0][0] if node.next_functions else None
+            return saved.detach() if logits.ndim == 2 else saved.detach().view(logits.shape)
+        if node is None or not node.next_functions:
+            break
+        node = node.next_functions[0][0]
     return None

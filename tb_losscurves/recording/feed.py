@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tb_losscurves.recording.form import Batch, Hints, count_rows, with_batch_dimension
+from tb_losscurves.recording.cross_entropy import WaitingCalls
+from tb_losscurves.recording.form import Batch, Hints, as_batch, count_rows, with_batch_dimension
 from tb_losscurves.recording.ordering import Order, TargetCheck, tensors_in
 from tb_losscurves.recording.phase import PhaseRecorder
 from tb_losscurves.recording.previews import Previewer
@@ -28,10 +29,14 @@ class TrackedBatch:
     content: Any
     number: int  # within its pass over the loader
     tap: LoaderTap | None
-    origin: Origin
+    origin: Origin = field(default_factory=Origin)
     previewer: Previewer | None = None
     rows_given: dict[Source, int] = field(default_factory=dict)
     trained: bool = False  # a watched loss had a gradient
+
+    @property
+    def is_due_a_check(self) -> bool:
+        return not self.number & (self.number - 1)  # 0, 1, 2, 4, 8 and so on
 
     @property
     def size(self) -> int | None:
@@ -58,10 +63,45 @@ class Feed:
         self._taps: set[LoaderTap] = set()
         self._checks: list[TargetCheck] = []
         self._flattened: bool | None = None
+        self._is_routine = False
+        self._waiting = WaitingCalls()
         self._gives_ids = self._placeholders = self._needs_proof = self._misaligned = False
 
     def add(self, batch: Batch, ids: Any, hints: Hints, tracked: TrackedBatch) -> None:
-        batch = with_batch_dimension(batch)
+        self.catch_up()
+        known = self._routine_ids(tracked)
+        if ids is None and known is not None and batch.losses.shape[:1] == known.shape:
+            self.recorder.add(batch, known, hints)
+            tracked.rows_given[self._source] = len(known)
+        else:
+            self._add_carefully(with_batch_dimension(batch), ids, hints, tracked)
+            self._is_routine = self._gives_ids and not self._flattened
+        self._hints = hints
+
+    def put_off(self, tracked: TrackedBatch, settings: tuple, loss: Any, logits: Any, targets: Any) -> bool:
+        """Whether this call of a plain cross-entropy will be recorded later, along with others."""
+        known = self._routine_ids(tracked)
+        if known is None or self.problem or not self._waiting.offer(settings, loss, logits, targets, known):
+            return False
+        tracked.rows_given[self._source] = len(known)
+        return True
+
+    def catch_up(self) -> None:
+        if (waiting := self._waiting.take()) is not None:
+            *tensors, ids = waiting
+            self.recorder.add(as_batch(*tensors), ids, self._hints)
+
+    def _routine_ids(self, tracked: TrackedBatch) -> np.ndarray | None:
+        """The batch's ids, if there is nothing to check, cut or regroup."""
+        ids, real_rows = tracked.origin
+        is_first_call = self._source not in tracked.rows_given
+        return (
+            ids
+            if self._is_routine and is_first_call and real_rows is None and not tracked.is_due_a_check
+            else None
+        )
+
+    def _add_carefully(self, batch: Batch, ids: Any, hints: Hints, tracked: TrackedBatch) -> None:
         size, start = tracked.size, tracked.rows_given.get(self._source, 0)
         only_a_mean = not batch.losses.ndim and batch.outputs is None and batch.targets is None
         rows = (
@@ -99,6 +139,7 @@ class Feed:
             self._taps.add(tracked.tap)
 
     def end(self) -> Share:
+        self.catch_up()
         share = self.recorder.end()
         share.watched, share.tracked = self._source is not Source.ADDED, bool(self._taps) and self._gives_ids
         share.shards = max((tap.shards for tap in self._taps), default=1)
@@ -144,8 +185,7 @@ class Feed:
         whole = span.stop - span.start == size
         newly_irregular = not self._needs_proof and (self._flattened or not whole)
         self._needs_proof |= bool(newly_irregular)
-        is_power_of_two = not tracked.number & (tracked.number - 1)
-        if (is_power_of_two and len(self._checks) < 32) or newly_irregular:
+        if (tracked.is_due_a_check and len(self._checks) < 32) or newly_irregular:
             if batch.targets is not None:
                 self._checks.append(TargetCheck(batch.targets, tracked.content, span, size, hints.ignored))
             elif not whole:

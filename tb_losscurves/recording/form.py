@@ -2,13 +2,16 @@
 
 from enum import Enum, auto
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tb_losscurves.recording.arrays import Array, is_bool, is_float
+import numpy as np
+
+from tb_losscurves.recording.arrays import Array, as_array, is_bool, is_float, on_one_device
 
 TASKS = ("multiclass", "binary", "multilabel", "regression")
 MAX_CLASSES = 1 << 24
 MAX_KEPT_OUTPUTS = 6
+_HOST_TYPES = {np.ndarray, type(None)}
 
 
 class Batch(NamedTuple):
@@ -51,6 +54,18 @@ class Form(NamedTuple):
 
 class ShapeError(ValueError):
     """The outputs cannot be compared with the targets."""
+
+
+def as_batch(losses: Any, outputs: Any = None, targets: Any = None, weights: Any = None) -> Batch:
+    if losses is None:
+        raise TypeError("losses is None. Pass the criterion's result.")
+    given = (
+        as_array(losses, "losses"),
+        as_array(outputs, "outputs"),
+        as_array(targets, "targets"),
+        None if weights is None else as_array(weights, "weights"),
+    )
+    return Batch._make(given if _HOST_TYPES.issuperset(map(type, given)) else on_one_device(given))
 
 
 def size(array: Array) -> int:
@@ -136,9 +151,9 @@ def _squeezed(array: Array, without: int = 0) -> list[int]:
 def _matching_form(batch: Batch, hints: Hints, earlier: Form | None) -> Form:
     outputs, targets, task = batch.outputs, batch.targets, hints.task
     single = size(outputs) == len(outputs)
-    if not is_float(outputs) and (task == "multiclass" or (task is None and not is_float(targets))):
-        if single or task is not None or not (is_bool(outputs) or is_bool(targets)):
-            return Form(Kind.LABELS if single else Kind.DENSE_CLASSES, "multiclass")
+    are_whole_numbers = not is_float(targets) and (single or not (is_bool(outputs) or is_bool(targets)))
+    if not is_float(outputs) and (task == "multiclass" or (task is None and are_whole_numbers)):
+        return Form(Kind.LABELS if single else Kind.DENSE_CLASSES, "multiclass")
     if task == "multiclass":
         if single:
             raise _mismatch(

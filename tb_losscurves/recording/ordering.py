@@ -27,15 +27,12 @@ class Order(Enum):
 
 def leaves(value: Any) -> Iterator[Any]:
     """What a sample or batch holds, through its dicts, lists and tuples. A list of numbers is one leaf."""
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    elif not isinstance(value, list | tuple) or (
-        value and all(isinstance(v, numbers.Real) for v in value[:8]) and isinstance(value, list)
-    ):
+    is_numbers = isinstance(value, list) and all(isinstance(item, numbers.Real) for item in value[:8])
+    if is_numbers or not isinstance(value, Mapping | list | tuple):
         yield value
-        return
-    for item in value:
-        yield from leaves(item)
+    else:
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from leaves(item)
 
 
 def tensors_in(batch: Any) -> list[Array]:

@@ -23,7 +23,7 @@ from tb_losscurves.recording.reduce import reduce_block
 from tb_losscurves.recording.share import Share
 
 _REMEMBERED_PLANS = 256
-_MIN_STAGED_ROWS = 64  # wider rows are cheaper to reduce where they lie than to copy
+_MIN_STAGED_ROWS = 256  # wider rows are cheaper to reduce where they lie than to copy
 
 
 class Plan(NamedTuple):
@@ -48,6 +48,7 @@ class PhaseRecorder:
 
     def discard(self) -> None:
         self.rows = 0
+        self._key: tuple = ()  # the shapes and types of the latest batch
         self._columns: dict[str, Column] = defaultdict(Column)
         self._pairs: PairSample | None = None
         self._latest: dict[str, Array] = {}
@@ -58,25 +59,30 @@ class PhaseRecorder:
 
     def add(self, batch: Batch, ids: Any, hints: Hints) -> None:
         """Nothing changes if this raises."""
+        losses, outputs, targets, weights = batch
         key = (
             hints,
             None if ids is None else (len(ids), type(ids)),
-            getattr(batch.losses, "device", None),
-            *[None if array is None else (array.shape, array.dtype) for array in batch],
+            type(losses) is np.ndarray or losses.device,
+            (losses.shape, losses.dtype),
+            None if outputs is None else (outputs.shape, outputs.dtype),
+            None if targets is None else (targets.shape, targets.dtype),
+            None if weights is None else (weights.shape, weights.dtype),
         )
-        plan = self._plans.get(key)
-        if plan is None:
-            reshaped = with_batch_dimension(batch)
-            if reshaped is not batch:
-                return self.add(reshaped, ids, hints)
-            plan = self._make_plan(batch, ids, hints)
-            if len(self._plans) == _REMEMBERED_PLANS:
-                self._plans.clear()
-            self._plans[key] = plan
-        if not plan.rows:
-            return None
-        if plan is not self._plan or not self.rows:
+        plan = self._plan
+        if key != self._key or plan is None:
+            plan = self._plans.get(key)
+            if plan is None:
+                reshaped = with_batch_dimension(batch)
+                if reshaped is not batch:
+                    return self.add(reshaped, ids, hints)
+                if len(self._plans) == _REMEMBERED_PLANS:
+                    self._plans.clear()
+                plan = self._plans[key] = self._make_plan(batch, ids, hints)
+            if not plan.rows:
+                return None
             self._switch_to(plan, batch)
+            self._key = key
 
         stage, rows = self._stage, plan.rows
         if stage is None:

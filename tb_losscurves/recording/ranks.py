@@ -5,19 +5,18 @@ it cannot get in the way of training's own collectives.
 """
 
 import os
-import pickle
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 import torch.distributed as dist
 
+from tb_losscurves.recording.mail import Mail, wait
+
 JOIN_SECONDS = 10  # for another rank to make its logger
 LATE_SECONDS = 30, 300  # for it to end the epoch: as long as the epoch took, within these bounds
-_CHUNK_BYTES = 4 << 20  # the store refuses values over 8 MiB
 _made_at: Counter[str] = Counter()
 
 
@@ -40,7 +39,7 @@ class Ranks:
         site = _call_site()
         _made_at[site] += 1
         self._prefix = f"tb_losscurves/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{site}/{_made_at[site]}"
-        self._store: Any = None
+        self._mail: Any = None
         self._greeting: Any = None
         self._rounds: Counter[int | None] = Counter()
         self._round = self._finished_round = ""
@@ -64,18 +63,18 @@ class Ranks:
         self.connect()
 
     def connect(self) -> bool:
-        if self._store is None and _initialised():
-            self._store = dist.PrefixStore(self._prefix, dist.distributed_c10d._get_default_store())
-            self._put(f"here/{self.rank}", self._greeting)
-        return self._store is not None
+        if self._mail is None and _initialised():
+            self._mail = Mail(dist.PrefixStore(self._prefix, dist.distributed_c10d._get_default_store()))
+            self._mail.put(f"here/{self.rank}", self._greeting)
+        return self._mail is not None
 
     def leader_greeting(self) -> Any:
         """Rank 0's, or None if it has no logger."""
-        if 0 in self._absent and not self._has("here/0"):
+        if 0 in self._absent and not self._mail.has("here/0"):
             return None
-        if self.connect() and self._wait(lambda: self._has("here/0"), LATE_SECONDS[0]):
-            return self._get("here/0")
-        if self._store is not None:
+        if self.connect() and wait(lambda: self._mail.has("here/0"), LATE_SECONDS[0]):
+            return self._mail.get("here/0")
+        if self._mail is not None:
             self._absent.add(0)
         return None
 
@@ -91,28 +90,28 @@ class Ranks:
             key = f"{self._round}/from/{rank}"
 
             def has_answered(rank: int = rank, key: str = key) -> bool:
-                return self._has(key) or self._has(f"closed/{rank}")
+                return self._mail.has(key) or self._mail.has(f"closed/{rank}")
 
             def has_joined(rank: int = rank) -> bool:
-                return self._has(f"here/{rank}")
+                return self._mail.has(f"here/{rank}")
 
             # A rank that was waited for in vain is not waited for again until it shows itself.
-            is_expected = rank not in self._absent or self._has(f"{self._finished_round}/from/{rank}")
-            if is_expected and self._wait(has_joined, start + JOIN_SECONDS - time.monotonic()):
-                self._wait(has_answered, start + patience - time.monotonic())
-            if self._has(key):
-                sent[rank] = self._get(key, delete=True)
-            elif self._has(f"closed/{rank}") and not self._get(f"closed/{rank}"):
+            is_expected = rank not in self._absent or self._mail.has(f"{self._finished_round}/from/{rank}")
+            if is_expected and wait(has_joined, start + JOIN_SECONDS - time.monotonic()):
+                wait(has_answered, start + patience - time.monotonic())
+            if self._mail.has(key):
+                sent[rank] = self._mail.receive(key, rank)
+            elif self._mail.has(f"closed/{rank}") and not self._mail.get(f"closed/{rank}"):
                 sent[rank] = None
         self._absent = set(range(1, self.size)) - set(sent)
         return sent
 
     def announce(self, result: Any) -> None:
         """On rank 0: give every rank the round's result."""
-        if self._store is not None:
-            self._put(f"{self._round}/result", result)
+        if self._mail is not None:
+            self._mail.put(f"{self._round}/result", result)
             if self._finished_round and not self._absent:
-                self._delete(f"{self._finished_round}/result")
+                self._mail.get(f"{self._finished_round}/result", delete=True)
         self._finished_round, self._round_began = self._round, time.monotonic()
 
     def submit(self, epoch: int | None, payload: Any) -> Any:
@@ -120,47 +119,20 @@ class Ranks:
         self._next_round(epoch)
         if self.leader_greeting() is None:
             return None
-        self._put(f"{self._round}/from/{self.rank}", payload)
         key = f"{self._round}/result"
+
+        def is_over() -> bool:
+            return self._mail.has(key) or self._mail.has("closed/0")
+
+        self._mail.send_to_leader(f"{self._round}/from/{self.rank}", payload, self.rank, is_over)
         # Rank 0 may be validating alone, so this waits as long as a collective would.
-        self._wait(lambda: self._has(key) or self._has("closed/0"), self._store.timeout.total_seconds())
-        return self._get(key) if self._has(key) else None
+        wait(is_over, self._mail.job_timeout)
+        return self._mail.get(key) if self._mail.has(key) else None
 
     def leave(self, with_batches: bool) -> None:
         if self.connect():
-            self._put(f"closed/{self.rank}", with_batches)
+            self._mail.put(f"closed/{self.rank}", with_batches)
 
     def _next_round(self, epoch: int | None) -> None:
         self._rounds[epoch] += 1
         self._round = f"{epoch}.{self._rounds[epoch]}"
-
-    @staticmethod
-    def _wait(is_ready: Callable[[], bool], seconds: float) -> bool:
-        start = time.monotonic()
-        while not is_ready():
-            waited = time.monotonic() - start
-            if waited >= seconds:
-                return False
-            time.sleep(min(0.05, max(1e-4, waited / 20)))
-        return True
-
-    def _has(self, key: str) -> bool:
-        return self._store.check([key])
-
-    def _put(self, key: str, value: Any) -> None:
-        data = pickle.dumps(value, protocol=5)
-        starts = range(0, len(data), _CHUNK_BYTES)
-        for part, start in enumerate(starts):
-            self._store.set(f"{key}/{part}", data[start : start + _CHUNK_BYTES])
-        self._store.set(key, str(len(starts)))
-
-    def _get(self, key: str, delete: bool = False) -> Any:
-        data = b"".join(self._store.get(f"{key}/{part}") for part in range(int(self._store.get(key))))
-        if delete:
-            self._delete(key)
-        return pickle.loads(data)
-
-    def _delete(self, key: str) -> None:
-        for part in range(int(self._store.get(key))):
-            self._store.delete_key(f"{key}/{part}")
-        self._store.delete_key(key)

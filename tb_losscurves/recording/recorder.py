@@ -5,19 +5,20 @@ import threading
 from typing import Any
 
 from tb_losscurves.messages import warn
-from tb_losscurves.recording.arrays import Array, as_array, on_one_device
+from tb_losscurves.recording.arrays import Array
 from tb_losscurves.recording.feed import Feed, RepeatedLoss, Source, TrackedBatch
-from tb_losscurves.recording.form import Batch, Hints, ShapeError
+from tb_losscurves.recording.form import Batch, Hints, ShapeError, as_batch
 from tb_losscurves.recording.ids import as_ids
 from tb_losscurves.recording.previews import Previewer
 from tb_losscurves.recording.share import Share
 
 MAX_PHASES = 1000
+_ADDED, _WATCHED = Source.ADDED, Source.WATCHED  # looking them up on every batch is slow
 
 
 class _Current(threading.local):
     def __init__(self) -> None:
-        self.batches: list[TrackedBatch] = []
+        self.batches: list[TrackedBatch] = []  # the latest first
 
 
 class Recorder:
@@ -49,7 +50,7 @@ class Recorder:
             )
 
     def enter(self, batch: TrackedBatch) -> None:
-        self._current.batches.append(batch)
+        self._current.batches.insert(0, batch)
 
     def leave(self, batch: TrackedBatch) -> None:
         if batch in self._current.batches:
@@ -58,16 +59,16 @@ class Recorder:
     def tracked(self) -> TrackedBatch | None:
         """The batch that this thread was given last, which a watched criterion is taken to be working on."""
         batches = self._current.batches
-        return batches[-1] if batches and not self.closed and not self.forked else None
+        return batches[0] if batches and not self.closed and os.getpid() == self._pid else None
 
     def add(self, phase: str, losses: Any, outputs: Any, targets: Any, ids: Any, weights: Any) -> None:
         if self.closed or os.getpid() != self._pid:
             self.check_usable()
-        batch = _as_batch(losses, outputs, targets, weights)
+        batch = as_batch(losses, outputs, targets, weights)
         ids = None if ids is None else as_ids(ids)
         with self.lock:
-            feed = self._feed(phase, Source.ADDED)
-            for tracked in reversed(self._current.batches):
+            feed = self._feed(phase, _ADDED)
+            for tracked in self._current.batches:
                 if tracked.phase == phase:
                     return feed.add(batch, ids, self.hints, tracked)
             return feed.recorder.add(batch, ids, self.hints)
@@ -78,7 +79,7 @@ class Recorder:
             feed = self._feed(tracked.phase, source)
             if feed.problem is not None:
                 return
-            batch = _as_batch(*given)
+            batch = as_batch(*given)
             try:
                 feed.add(batch, None, hints, tracked)
             except ShapeError:
@@ -89,6 +90,10 @@ class Recorder:
                     "a watched loss was computed more than once on one batch, as with mixup or auxiliary "
                     "heads, and only your loop knows how they combine",
                 )
+
+    def put_off(self, tracked: TrackedBatch, *call: Any) -> bool:
+        with self.lock:
+            return self._feed(tracked.phase, _WATCHED).put_off(tracked, *call)
 
     def give_up(self, tracked: TrackedBatch, reason: str) -> None:
         """A hook never stops training. It leaves the phase off the curves, and says why."""
@@ -114,7 +119,10 @@ class Recorder:
     def recent_loss(self, phase: str) -> Array:
         with self.lock:
             feed = self._chosen(phase)
-            return None if feed is None else feed.recorder.recent_loss()
+            if feed is None:
+                return None
+            feed.catch_up()
+            return feed.recorder.recent_loss()
 
     def has_batches(self) -> bool:
         return any(
@@ -163,15 +171,3 @@ def check_phase(phase: str) -> None:
         raise TypeError(
             f"The phase must be a name such as 'train', not {type(phase).__name__} {phase!r:.40}."
         )
-
-
-def _as_batch(losses: Any, outputs: Any, targets: Any, weights: Any) -> Batch:
-    if losses is None:
-        raise TypeError("losses is None. Pass the criterion's result.")
-    given = (
-        as_array(losses, "losses"),
-        as_array(outputs, "outputs"),
-        as_array(targets, "targets"),
-        as_array(weights, "weights"),
-    )
-    return Batch(*on_one_device(given))

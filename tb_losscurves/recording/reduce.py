@@ -35,12 +35,14 @@ def _loss_only(block: Batch, form: Form, ignore_index: int) -> Reduced:
 def _scores(block: Batch, form: Form, ignore_index: int) -> Reduced:
     scores = block.outputs if arrays.is_float(block.outputs) else as_float(block.outputs)
     target = as_float(block.targets).argmax(1) if form.soft else cast(block.targets.reshape(-1), "int64")
-    rows = arrays.arange(len(scores), scores)
-    column = target % scores.shape[1]  # ignored and impossible targets are sorted out at the epoch's end
-    own = scores[rows, column]
-    arrays.strike_out(scores, rows, column)
+    starts = arrays.arange(len(scores), scores) * scores.shape[1]
+    # Ignored and impossible targets are sorted out at the epoch's end.
+    places = starts + target % scores.shape[1]
+    flat = scores.reshape(-1)
+    own = flat[places]
+    arrays.strike_out(scores, places)
     rival = scores.argmax(1)
-    margin = cast(as_float(own) - as_float(scores[rows, rival]), "float32")
+    margin = cast(as_float(own) - as_float(flat[starts + rival]), "float32")
     return Reduced({"target": cast(target, "int32"), "rival": cast(rival, "int32"), "margin": margin})
 
 
@@ -142,9 +144,9 @@ def _weigh_losses(block: Batch, counted: Array) -> Columns:
         elif size(weights) == size(losses):
             weights = weights.reshape(losses.shape) * counted
     if weights is None:
-        if losses.ndim == 1:
-            return {"loss": cast(losses, dtype, copy=True)}
         width = size(losses) // rows
+        if width == 1:
+            return {"loss": cast(losses.reshape(rows), dtype, copy=True)}
         return {"loss": cast(row_sums(losses) / width, dtype), "weight": arrays.filled(width, rows, losses)}
     if losses.ndim > 1 and size(weights) > rows:
         weights = xp.broadcast_to(weights, losses.shape)

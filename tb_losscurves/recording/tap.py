@@ -38,6 +38,8 @@ class _ListeningSampler:
 
 
 def _as_ids(indices: Any) -> np.ndarray | None:
+    if type(indices) is list and indices and type(indices[0]) is int:
+        return np.fromiter(indices, np.int64, len(indices))
     if isinstance(indices, numbers.Integral) or not hasattr(indices, "__len__") or not len(indices):
         return None  # one index with no batching: the item may be a whole batch
     try:
@@ -70,11 +72,10 @@ class LoaderTap:
         self._splitter = getattr(batcher, "sampler", getattr(self._loader, "sampler", None))
         if type(batcher).__name__ == "BatchSamplerShard":
             self._splitter = batcher
-
-    @property
-    def shards(self) -> int:
-        """How many ranks share the data."""
-        return getattr(self._splitter, "num_replicas", None) or getattr(self._splitter, "num_processes", 1)
+        # How many ranks share the data.
+        self.shards = getattr(self._splitter, "num_replicas", None) or getattr(
+            self._splitter, "num_processes", 1
+        )
 
     @property
     def reorders(self) -> bool:
@@ -117,6 +118,8 @@ class LoaderTap:
         ids = self._queue.popleft() if self._queue else None
         if ids is None:
             return Origin()
+        if self.shards == 1:
+            return Origin(ids)
         before, self._rows = self._rows, self._rows + len(ids)
         real = self._real_rows(before, len(ids))
         return Origin(ids, max(real, 0) if real < len(ids) else None)

@@ -10,7 +10,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from tb_losscurves.storage.folder import FORMAT_VERSION, LOCK, MARKER, RunFolder
 
-_HEADER_ONLY_BYTES = 128  # an event file this small holds no data yet
+_HEADER_ONLY_BYTES = 100  # an event file this small holds no data yet
 _LOCK_SECONDS = 8  # a killed job's loader workers hold its lock for up to five
 
 

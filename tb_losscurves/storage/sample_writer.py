@@ -44,30 +44,25 @@ def write_samples(folder: RunFolder, path: str, epochs: Sequence[tuple[int, int,
     if "id" in columns:
         columns = take_rows(columns, _order_by_id(columns["id"], serial))
     columns = {"epoch": np.repeat(numbers, sizes), "serial": serial, **columns}
-    table = pa.table({name: _to_arrow(column) for name, column in columns.items()})
-
-    encodings = {
-        field.name: "BYTE_STREAM_SPLIT" for field in table.schema if pa.types.is_floating(field.type)
-    }
-    if "id" in columns:
-        encodings["id"] = (
-            "DELTA_BINARY_PACKED" if isinstance(columns["id"], np.ndarray) else "DELTA_BYTE_ARRAY"
-        )
-    counted = [field.name for field in table.schema if pa.types.is_integer(field.type) and field.name != "id"]
+    arrays = {name: _to_arrow(column) for name, column in columns.items()}
+    schema = pa.schema([pa.field(name, array.type, nullable=False) for name, array in arrays.items()])
+    # Delta packing takes half the time of a dictionary. Floats hardly compress, so only string ids are compressed.
+    encodings = {field.name: "DELTA_BINARY_PACKED" for field in schema if pa.types.is_integer(field.type)}
+    is_text = "id" in columns and "id" not in encodings
     _publish(
         folder,
         path,
-        table,
+        pa.table(list(arrays.values()), schema=schema),
         row_group_size=ROW_GROUP,
-        column_encoding=encodings,
-        use_dictionary=counted,
+        column_encoding=encodings | ({"id": "DELTA_BYTE_ARRAY"} if is_text else {}),
+        compression={"id": "zstd"} if is_text else "none",
         write_statistics=["epoch", "serial", "id"],
     )
 
 
 def write_previews(folder: RunFolder, path: str, previews: Sequence[PreviewRow]) -> None:
     table = pa.Table.from_pylist([row._asdict() for row in sorted(previews)], _PREVIEW_SCHEMA)
-    _publish(folder, path, table, row_group_size=16, use_dictionary=False, write_statistics=["id"])
+    _publish(folder, path, table, row_group_size=16, write_statistics=["id"])
 
 
 def _order_by_id(ids: np.ndarray | pa.Array, serial: np.ndarray) -> np.ndarray:
@@ -93,7 +88,7 @@ def _publish(folder: RunFolder, path: str, table: pa.Table, **options: object) -
     pq.write_table(
         table.replace_schema_metadata({FORMAT_KEY: str(FORMAT_VERSION)}),
         sink,
-        compression="zstd",
+        use_dictionary=False,
         write_page_checksum=True,
         **options,
     )

@@ -1,0 +1,69 @@
+"""What the adapters share. A framework owns its loop and fetches ahead, so it says when each step runs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from tb_losscurves.logger import LossLogger
+from tb_losscurves.recording.feed import Source, TrackedBatch
+from tb_losscurves.recording.form import Batch
+from tb_losscurves.recording.previews import Preview, Previewer
+from tb_losscurves.recording.tap import LoaderTap
+from tb_losscurves.recording.watching import FunctionalWatch
+
+
+class Steps:
+    def __init__(self, log: LossLogger, criteria: Sequence[nn.Module], preview: Preview) -> None:
+        """With no `criteria`, whichever torch.nn loss a step calls is watched."""
+        self.log, self._recorder, self._preview = log, log._recorder, preview
+        self._functional = None if criteria else FunctionalWatch(log._watcher())
+        for criterion in criteria:
+            log.watch(criterion)
+        self._current: TrackedBatch | None = None
+        self._numbers: Counter[str] = Counter()
+
+    def begin(self, phase: str, batch: Any, tap: LoaderTap | None) -> None:
+        self.end()
+        self._current = TrackedBatch(phase, batch, self._numbers[phase], tap)
+        self._numbers[phase] += 1
+        if tap is not None:
+            self._current.origin = tap.next_origin()
+            if self._preview and tap.has_ids:
+                self._current.previewer = Previewer(tap.dataset, self._preview)
+        self._recorder.enter(self._current)
+        if self._functional is not None:
+            self._functional.start()
+
+    def end(self, mean_loss: Any = None) -> None:
+        """`mean_loss` is what the step returned. It counts where no per-sample losses were seen."""
+        tracked, self._current = self._current, None
+        if tracked is None:
+            return
+        if self._functional is not None:
+            self._functional.stop()
+        self._recorder.leave(tracked)
+        if isinstance(mean_loss, Tensor) and not mean_loss.ndim and tracked.size:
+            self._recorder.observe(tracked, Source.STEP, Batch(mean_loss), self._recorder.hints)
+
+    def restart(self, phase: str) -> None:
+        """Of several validations in one epoch, the last counts."""
+        self._recorder.discard(phase)
+        del self._numbers[phase]
+
+    def end_epoch(self, epoch: int) -> None:
+        if self._numbers and not self._recorder.has_batches():
+            self._recorder.say_once(
+                "No loss was seen in any step. Compute it with a torch.nn loss, or return it from the step."
+            )
+        elif self._numbers:
+            self.log.end_epoch(epoch)
+        self._numbers.clear()
+
+    def close(self) -> None:
+        """Leaves an unfinished epoch off the curves."""
+        self.end()
+        for phase in list(self._numbers):
+            self.restart(phase)
+        self.log.close()

@@ -1,0 +1,91 @@
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from pytest import approx
+
+from tb_losscurves import load_run
+from tests.helpers import ROOT, classified, logged, torchrun
+
+LOSSES, LOGITS, TARGETS = classified(499)
+
+
+@pytest.fixture(scope="module", params=[2, 3])
+def job(request, tmp_path_factory):
+    folder, ranks = tmp_path_factory.mktemp("job"), request.param
+    torchrun(ranks, Path(__file__).with_name("ranks_job.py"), cwd=folder)
+    reports = [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(ranks)]
+    return SimpleNamespace(runs=folder / "runs", ranks=ranks, reports=reports)
+
+
+def agreed(job, name):
+    first, *others = (report[name]["summary"] for report in job.reports)
+    assert all(other == first for other in others)
+    return first
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "made_before_the_group",
+        "padded",
+        "own_ids",
+        "uneven",
+        "unsharded_on_all",
+        "unsharded_on_rank_0",
+        "accelerated",
+    ],
+)
+def test_the_numbers_of_one_process(job, name):
+    error = (LOGITS.argmax(1) != TARGETS).double().mean().item()
+    expected = {
+        "loss": approx(LOSSES.mean().item()),
+        "top1_error": approx(error),
+        "count": 499,
+        "partial": None,
+    }
+    assert agreed(job, name)["phases"]["val"] == expected
+    assert job.reports[0][name]["warnings"] == []
+    samples = load_run(job.runs / name).samples("val")
+    assert (list(map(int, samples.id)), samples.loss.tolist()) == (list(range(499)), approx(LOSSES))
+
+
+def test_rank_0_alone_writes(job):
+    assert (
+        len(logged(job.runs / "padded", "own")) == len(logged(job.runs / "padded/several_a", "several")) == 1
+    )
+    assert not list(job.runs.glob("*-2"))
+
+
+def test_deliberate_repeats_count_each_time(job):
+    assert agreed(job, "repeated_on_purpose")["phases"]["val"]["count"] == 40 * job.ranks
+    assert set(load_run(job.runs / "repeated_on_purpose").samples("val").id) == set(range(5))
+
+
+@pytest.mark.parametrize("name", ["large", "large_without_gloo"])
+def test_large_shares(job, name):
+    assert agreed(job, name)["phases"]["val"]["count"] == 700_000 * job.ranks
+    samples = load_run(job.runs / name).samples("val")
+    assert (samples.id % job.ranks == samples.loss).all()
+
+
+def test_every_rank_knows_where_a_resumed_run_is(job):
+    summary = agreed(job, "resumed")
+    assert summary["epoch"] == summary["phases"]["val"]["loss"] == 1
+
+
+@pytest.mark.parametrize("name", ["one_shard", "ended_on_rank_0", "made_on_rank_0"])
+def test_one_ranks_share_is_never_passed_off_as_the_whole(job, name):
+    report = job.reports[0][name]
+    assert f"of {job.ranks}" in report["summary"]["phases"]["val"]["partial"]
+    assert len(report["warnings"]) == 1 and "partial" in report["warnings"][0]
+    assert logged(job.runs / name, "partial/val/text_summary")
+    assert any(f"of {job.ranks}" in finding.message for finding in load_run(job.runs / name).diagnose())
+
+
+def test_the_example(tmp_path):
+    torchrun(2, ROOT / "examples/distributed.py", "--epochs=2", cwd=tmp_path)
+    run = load_run(tmp_path / "runs/distributed")
+    assert (len(run.samples("train", 1)), len(run.samples("val", 1))) == (1999, 499)
+    assert run.best("top1_error").value < 0.3

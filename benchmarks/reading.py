@@ -23,7 +23,11 @@ print(val.loc[val.groupby("dir_name").value.idxmin()].sort_values("value"))
 """
 
 
-def with_ours(folder: Path) -> int:
+def into_arrays(folder: Path) -> int:
+    return sum(len(curve.values) for run in load_runs(folder).values() for curve in run.series.values())
+
+
+def into_frames(folder: Path) -> int:
     return sum(len(run.curves) for run in load_runs(folder).values())
 
 
@@ -37,15 +41,17 @@ def with_tbparse(folder: Path) -> int:
 
 
 def compare_readers(work: str, folder: Path) -> None:
-    """Ours is a median. The others are timed once, since each takes up to half a minute."""
-    (ours,) = side_by_side(lambda: with_ours(folder), rounds=3)
+    """Ours are medians. The others are timed once, since each takes up to half a minute."""
+    arrays, frames = side_by_side(lambda: into_arrays(folder), lambda: into_frames(folder), rounds=3)
     others: dict[str, Callable[[Path], int]] = {"EventAccumulator": with_accumulator, "tbparse": with_tbparse}
     for name, read in others.items():
         start = time.process_time()
         count = read(folder)
         theirs = time.process_time() - start
-        assert count == with_ours(folder), f"{name} read other points"
-        report(work, ours, name, theirs, 5)
+        assert count == into_arrays(folder), f"{name} read other points"
+        if read is with_accumulator:
+            report(f"{work}, into arrays", arrays, name, theirs, 5)
+        report(f"{work}, into DataFrames", frames, name, theirs, 5)
 
 
 def command(scratch: Path) -> None:

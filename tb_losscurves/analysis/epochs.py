@@ -73,7 +73,8 @@ def _steps_are_epochs(series: Series) -> bool:
     distinct = steps[_first_of_each_step(steps)]
     if len(distinct) == 1:
         return says_epoch and distinct[0] <= 1
-    return np.diff(distinct).max() <= _LONGEST_VALIDATION_GAP or (says_epoch and np.diff(distinct).min() == 1)
+    gaps = distinct[1:] - distinct[:-1]
+    return gaps.max() <= _LONGEST_VALIDATION_GAP or (says_epoch and gaps.min() == 1)
 
 
 def _comes_in_bursts(one: Series, series: Sequence[Series]) -> bool:

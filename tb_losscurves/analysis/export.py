@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tb_losscurves.analysis.points import CURVE_COLUMNS, points_frame
+
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
     from tb_losscurves.analysis.run import Run
 
-CURVE_COLUMNS = ("metric", "phase", "step", "epoch", "value", "wall_time")
 _FORMULA_START = r"^(?:[\t\r\n]|\s*[-=+@＝＋－＠])"
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
@@ -72,52 +73,14 @@ def _cell(value: Any) -> Any:
     return spreadsheet_text(str(value))
 
 
-def points_table(
-    runs: Iterable[Run],
-    *,
-    superseded: bool = False,
-    columns: Sequence[str] | None = None,
-) -> pa.Table:
-    """One row a point: `run`, the columns of `Run.curves`, `tag`, and `superseded` if those are asked for."""
-    import pyarrow as pa
-
-    labels: list[tuple[str, str, str, str]] = []
-    numbers: list[tuple[np.ndarray, ...]] = [(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty(0))]
-    is_old = []
-    for run in runs:
-        for curve in run.series.values():
-            old = curve.superseded
-            pieces = [(curve.steps, curve.epochs, curve.values, curve.wall_times)]
-            if superseded and len(old):
-                steps_are_epochs = np.array_equal(curve.steps, curve.epochs)
-                epochs = old["step"].astype(float) if steps_are_epochs else np.full(len(old), np.nan)
-                pieces.append((old["step"], epochs, old["value"], old["wall_time"]))
-            numbers += pieces
-            labels += [(run.name, curve.metric, curve.phase, curve.tag)] * len(pieces)
-            is_old += [False, True][: len(pieces)]
-
-    piece_of_row = np.repeat(np.arange(len(labels)), [len(piece[0]) for piece in numbers[1:]])
-    table = {}
-    for index, name in enumerate(("step", "epoch", "value", "wall_time")):
-        # An unknown epoch is missing, while a NaN value is a NaN that was logged.
-        table[name] = pa.array(
-            np.concatenate([piece[index] for piece in numbers]), from_pandas=name == "epoch"
-        )
-    wanted = list(columns or ["run", *CURVE_COLUMNS, "tag", *["superseded"] * superseded])
-    rows = pa.array(piece_of_row)
-    for index, name in enumerate(("run", "metric", "phase", "tag")):
-        if name in wanted:
-            table[name] = pa.array([label[index] for label in labels], pa.large_string()).take(rows)
-    if superseded:
-        table["superseded"] = pa.array(np.array(is_old, bool)[piece_of_row])
-    return pa.table({name: table[name] for name in wanted})
-
-
 def write_points(runs: Iterable[Run], path: Path, *, superseded: bool = False) -> int:
-    """Write `points_table` as Parquet, or as CSV for any other suffix, and return the number of points."""
+    """Write every point as Parquet, or as CSV for any other suffix, and return how many there were."""
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    table = points_table(runs, superseded=superseded)
+    frame = points_frame(runs, ("run", *CURVE_COLUMNS, "tag", *["superseded"] * superseded))
+    # An unknown epoch is missing, while a NaN value is a NaN that was logged.
+    table = pa.table({name: pa.array(column, from_pandas=name != "value") for name, column in frame.items()})
     with path.open("wb") as file:
         if path.suffix.lower() == ".parquet":
             pq.write_table(table, file)

@@ -61,7 +61,7 @@ def require_hparams(runs: Iterable[Run], keys: Iterable[str]) -> None:
 
 def _is_seed(key: str) -> bool:
     spelled = words(key)
-    return spelled[-1:] == ["seed"] or spelled[:1] == ["seed"] or spelled[-2:] == ["random", "state"]
+    return "seed" in spelled[:1] + spelled[-1:] or spelled[-2:] == ("random", "state")
 
 
 def _stem(name: str, run: Run) -> str:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from tb_losscurves.analysis.assembly import assemble
 from tb_losscurves.analysis.curve import Curve, Mode, Point
 from tb_losscurves.analysis.diagnosis import diagnose
-from tb_losscurves.analysis.export import CURVE_COLUMNS, points_table
 from tb_losscurves.analysis.findings import Finding
 from tb_losscurves.analysis.naming import Name
+from tb_losscurves.analysis.points import CURVE_COLUMNS, points_frame
 from tb_losscurves.analysis.samples import SampleQueries
 from tb_losscurves.messages import warn
 from tb_losscurves.storage.event_folder import FolderContents
@@ -92,12 +92,12 @@ class Run(SampleQueries):
     @cached_property
     def curves(self) -> pd.DataFrame:
         """Every current point: `metric, phase, step, epoch, value, wall_time`."""
-        return points_table([self], columns=CURVE_COLUMNS).to_pandas(use_threads=False)
+        return points_frame([self], CURVE_COLUMNS)
 
     @cached_property
     def all_points(self) -> pd.DataFrame:
         """`curves` and the points that restarts replaced, with the columns `tag` and `superseded` too."""
-        return points_table([self], superseded=True).drop_columns("run").to_pandas(use_threads=False)
+        return points_frame([self], (*CURVE_COLUMNS, "tag", "superseded"))
 
     @cached_property
     def duration(self) -> float:

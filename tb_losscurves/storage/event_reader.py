@@ -98,8 +98,13 @@ class EventFile:
         return faults
 
     def _read(self, start: int, end: int) -> bytes:
+        path = self._folder.file(self._name)
+        if self._folder.is_local:  # Opening through fsspec costs as much as decoding a small file.
+            with open(path, "rb") as file:
+                file.seek(start)
+                return file.read(end - start)
         with as_os_error():
-            return self._folder.fs.cat_file(self._folder.file(self._name), start=start, end=end)
+            return self._folder.fs.cat_file(path, start=start, end=end)
 
     def _read_up_to(self, size: int, on_read: Callable[[int], object]) -> None:
         seam_start = self._offset - len(self._seam)

@@ -4,12 +4,16 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
+from google_crc32c import value as crc32c
+
 from tb_losscurves.storage.framing import CHECKSUM, LENGTH, masked_crc
 
 MAX_RECORD_BYTES = 256 * 2**20
 BLOCK_BYTES = 2**20
 HEADER_BYTES = LENGTH.size + CHECKSUM.size
 
+_CRC_OFFSET = np.uint32(masked_crc(b""))  # what masking adds, since the CRC of nothing is 0
 # The zero upper half of a length, followed by its checksum.
 _HEADER_MIDDLE = re.compile(rb"\0\0\0\0(?!\0\0\0\0)")
 
@@ -42,19 +46,15 @@ def read_blocks(
 
 
 def _split(data: bytes, left_in_file: int) -> Block:
-    block = Block(data)
-    known_headers: dict[bytes, int | None] = {}
-    checksum_at, available, position = CHECKSUM.unpack_from, len(data), 0
+    block = _intact_opening(data)
+    available, position = len(data), block.consumed
     while (start := position + HEADER_BYTES) <= available:
-        header = data[position:start]
-        length = known_headers.get(header)
-        if length is None:
-            length = known_headers[header] = _checked_length(header)
+        length = _checked_length(data[position:start])
         if length is not None:
             end = start + length
             following = end + 4
             if following <= available:
-                if masked_crc(data[start:end]) == checksum_at(data, end)[0]:
+                if masked_crc(data[start:end]) == CHECKSUM.unpack_from(data, end)[0]:
                     block.starts.append(start)
                     block.ends.append(end)
                     position = following
@@ -74,6 +74,33 @@ def _split(data: bytes, left_in_file: int) -> Block:
         position = resume
     block.consumed = position
     return block
+
+
+def _intact_opening(data: bytes) -> Block:
+    """The records up to the first doubtful one, which is nearly always all of them, checked together."""
+    starts, ends = [], []
+    known_lengths: dict[bytes, int] = {}
+    start, last_end = HEADER_BYTES, len(data) - CHECKSUM.size
+    while True:
+        header = data[start - HEADER_BYTES : start]
+        length = known_lengths.get(header) or _checked_length(header)
+        if length is None or (end := start + length) > last_end:
+            break
+        known_lengths[header] = length
+        starts.append(start)
+        ends.append(end)
+        start = end + 16
+    if not starts:
+        return Block(data)
+    sums = np.array([crc32c(data[start:end]) for start, end in zip(starts, ends, strict=True)], np.uint32)
+    intact = (sums >> 15 | sums << 17) + _CRC_OFFSET == at_every_byte(data, "<u4")[ends]
+    count = len(starts) if intact.all() else int(intact.argmin())
+    return Block(data, starts[:count], ends[:count], ends[count - 1] + CHECKSUM.size if count else 0)
+
+
+def at_every_byte(data: bytes, dtype: str) -> np.ndarray:
+    """A view whose item i is the number that begins at byte i."""
+    return np.ndarray((len(data) - np.dtype(dtype).itemsize + 1,), dtype, data, strides=(1,))
 
 
 def _checked_length(header: bytes) -> int | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tb_losscurves.storage.event_records import Block
+from tb_losscurves.storage.event_records import Block, at_every_byte
 
 POINT = np.dtype([("step", "<i8"), ("value", "<f8"), ("wall_time", "<f8")])
 
@@ -35,7 +35,7 @@ def plain_scalars(block: Block) -> PlainScalars:
     size = end - summary
     after_tag = summary + 6 + byte[summary + 5]
     is_simple = (byte[after_tag] == 0x15) & (after_tag + 5 == end)
-    opening = _at_every_byte(data, "<u8")[after_tag]
+    opening = at_every_byte(data, "<u8")[after_tag]
     is_tensor = ((opening == _TENSOR_AS_BYTES) | (opening == _TENSOR_AS_FLOATS)) & (after_tag + 12 <= end)
     taken = (
         (byte[start] == 0x09)
@@ -51,9 +51,9 @@ def plain_scalars(block: Block) -> PlainScalars:
     after_tag = after_tag[taken]
     points = np.empty(len(after_tag), POINT)
     points["step"] = step[taken]
-    points["wall_time"] = _at_every_byte(data, "<f8")[start[taken] + 1]
+    points["wall_time"] = at_every_byte(data, "<f8")[start[taken] + 1]
     with np.errstate(invalid="ignore"):  # A signalling NaN is still a NaN.
-        points["value"] = _at_every_byte(data, "<f4")[after_tag + np.where(is_simple[taken], 1, 8)]
+        points["value"] = at_every_byte(data, "<f4")[after_tag + np.where(is_simple[taken], 1, 8)]
     tag_bounds = zip((summary[taken] + 6).tolist(), after_tag.tolist(), strict=True)
     return PlainScalars(taken, [data[first:last] for first, last in tag_bounds], points)
 
@@ -72,7 +72,3 @@ def _steps(byte: np.ndarray, position: np.ndarray) -> tuple[np.ndarray, np.ndarr
         continues = digit > 0x7F
     # A longer step is sent back to its own last digit, where no summary can begin.
     return step, position - continues
-
-
-def _at_every_byte(data: bytes, dtype: str) -> np.ndarray:
-    return np.ndarray((len(data) - 7,), dtype, data, strides=(1,))

@@ -56,8 +56,9 @@ class Meaning(NamedTuple):
     cost: int  # how far the spelling is from the plainest
 
 
-def words(text: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(text)]
+@lru_cache(maxsize=2**14)
+def words(text: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in _WORD.findall(text))
 
 
 def phase_role(name: str) -> str | None:
@@ -97,6 +98,7 @@ def meaning(tag: str) -> Meaning:
     return Meaning(rest, phase, 0)
 
 
+@lru_cache(maxsize=2**14)
 def counts_epochs(tag: str) -> bool:
     """Whether the tag's values are epoch numbers, as Lightning's `epoch` and Trainer's `train/epoch` are."""
     spelled = set(words(tag)) - _ROLES.keys() - {"trainer", "progress", "current", "global", "info", "misc"}

@@ -164,26 +164,19 @@ def _history(run: Run, phase: str, texts: list[str]) -> pd.DataFrame:
     return table
 
 
-def _rows(table: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
+def _rows(table: pd.DataFrame) -> Iterator[list[Any]]:
     """Plain values: None where pandas has its own mark for a missing one, and lists for several outputs."""
-    columns = []
-    for _, column in table.items():
-        if column.dtype.kind != "f" and column.hasnans:
-            column = column.astype(object).where(column.notna(), None)
-        values = column.tolist()
-        if column.dtype == object:
-            values = [each.tolist() if hasattr(each, "tolist") else each for each in values]
-        columns.append(values)
-    return zip(*columns, strict=True)
+    for row in table.to_dict("split", index=False)["data"]:
+        yield [each.tolist() if hasattr(each, "tolist") else each for each in row]
 
 
 def _write(table: pd.DataFrame, path: Path) -> None:
-    from tb_losscurves.analysis.export import safe_csv
+    from tb_losscurves.analysis.export import csv_bytes
 
     if path.suffix.lower() == ".parquet":
         table.to_parquet(path, index=False)
     else:
-        path.write_text(safe_csv(list(table), _rows(table)), encoding="utf-8", newline="")
+        path.write_bytes(csv_bytes(table))
 
 
 def _print(facts: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:

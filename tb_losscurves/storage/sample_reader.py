@@ -1,6 +1,7 @@
 """Reading a run's per-sample records and previews."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -108,13 +109,22 @@ class SampleStore:
 
     def _preview_tables(self, phase: str, names: list[str], ids: Sequence[Id] | None) -> Iterator[pa.Table]:
         chosen = None if ids is None else ChosenIds(ids)
-        for entry in self._journal:
-            if phase in entry.phases and (number := entry.phases[phase].previews) is not None:
-                if not isinstance(number, int):
-                    raise self._damaged()
-                with open_table(self.folder, self.folder.preview_file(phase, number), "previews") as file:
-                    table = file.read(names, None, chosen)
-                yield table
+        for number in self._preview_files.get(phase, ()):
+            if not isinstance(number, int):
+                raise self._damaged()
+            with open_table(self.folder, self.folder.preview_file(phase, number), "previews") as file:
+                table = file.read(names, None, chosen)
+            yield table
+
+    @cached_property
+    def _preview_files(self) -> dict[str, list[int]]:
+        """Superseded epochs count too, since a sample's preview is stored only once."""
+        files: dict[str, list[int]] = {}
+        for epoch in self._journal:
+            for phase, entry in epoch.phases.items():
+                if entry.previews is not None:
+                    files.setdefault(phase, []).append(entry.previews)
+        return files
 
     def _layout_of(self, phase: str, epochs: Iterable[int] | None) -> Layout:
         layout = self.layout(phase)

@@ -1,9 +1,9 @@
 """Reading one sample or preview file, on the assumption that it may be damaged."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
@@ -75,13 +75,7 @@ class TableFile:
             # All in one read, which gives each column as one array.
             parts = self._read_groups(range(groups[0], groups[-1] + 1), names, spans)
         elif chosen is not None and "id" in self.schema.names:
-            kind = self.schema.field("id").type
-            ids = pa.array(chosen.of_kind(kind), kind)
-            for group in self._bisect(groups, spans, chosen.of_kind(kind)) if one_epoch else groups:
-                only = range(group, group + 1)
-                masks = [pc.is_in(part["id"], ids) for part in self._read_groups(only, ["id"], spans)]
-                if any(pc.any(mask).as_py() for mask in masks):
-                    parts += map(pa.Table.filter, self._read_groups(only, names, spans), masks)
+            parts = self._read_chosen(groups, names, spans, chosen, one_epoch)
         return pa.concat_tables(parts) if parts else self.schema.empty_table().select(names)
 
     def _group_edges(self) -> list[int]:
@@ -96,23 +90,29 @@ class TableFile:
             raise pa.ArrowInvalid("its row counts disagree")
         return edges
 
-    def _bisect(self, groups: list[int], spans: Spans, ids: list[Any]) -> Sequence[int]:
-        """The row groups of a sorted epoch that may hold these ids.
+    def _read_chosen(
+        self, groups: list[int], names: list[str], spans: Spans, chosen: ChosenIds, are_sorted: bool
+    ) -> list[pa.Table]:
+        """Row groups are chosen by their ids, since Arrow aborts the process on a footer's damaged statistics."""
 
-        The footer's statistics would tell at once, but Arrow aborts the process if they are damaged.
-        """
+        @lru_cache(maxsize=8)
+        def ids_in(group: int) -> pa.ChunkedArray:
+            return pa.concat_tables(self._read_groups(range(group, group + 1), ["id"], spans))["id"]
 
-        @cache
-        def last_id(group: int) -> Any:
-            return self._read_groups(range(group, group + 1), ["id"], spans)[-1]["id"][-1].as_py()
-
-        if len(ids) >= len(groups):
-            return groups
-        # An id that repeats can run on into the following groups.
-        places = [
-            [find(groups[:-1], each, key=last_id) for find in (bisect_left, bisect_right)] for each in ids
-        ]
-        return sorted({group for first, last in places for group in groups[first : last + 1]})
+        kind = self.schema.field("id").type
+        ids = chosen.of_kind(kind)
+        if are_sorted and len(ids) < len(groups):
+            groups = _bisect(groups, ids, lambda group: ids_in(group)[-1].as_py())
+        wanted, others = pa.array(ids, kind), [name for name in names if name != "id"]
+        parts = []
+        for group in groups:
+            rows = pc.indices_nonzero(pc.is_in(ids_in(group), wanted))
+            if len(rows):
+                table = pa.concat_tables(self._read_groups(range(group, group + 1), others, spans))
+                parts.append(
+                    table.append_column(self.schema.field("id"), ids_in(group)).select(names).take(rows)
+                )
+        return parts
 
     def _read_groups(self, groups: range, names: list[str], spans: Spans) -> list[pa.Table]:
         low, high = self._edges[groups.start], self._edges[groups.stop]
@@ -135,6 +135,12 @@ def open_table(folder: RunFolder, path: str, kind: Literal["samples", "previews"
             yield TableFile(file, kind)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise FormatError(f"{path} cannot be read: {error}") from error
+
+
+def _bisect(groups: list[int], ids: list[Any], last_id: Callable[[int], Any]) -> list[int]:
+    """The row groups of a sorted epoch that may hold these ids. One that repeats can run on into the next."""
+    places = [[find(groups[:-1], each, key=last_id) for find in (bisect_left, bisect_right)] for each in ids]
+    return sorted({group for first, last in places for group in groups[first : last + 1]})
 
 
 def _overlap(spans: Spans, low: int, high: int) -> Spans:

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from tb_losscurves.analysis.samples.stream import SampleStream
-from tb_losscurves.analysis.samples.visits import PerSample, Visits
+from tb_losscurves.analysis.samples.visits import PerSample, Visits, run_starts
 
 _UNSEEN = np.int32(np.iinfo(np.int32).min)
 _PENDING_VOTES = 1 << 22
@@ -44,7 +44,8 @@ def summarise(
     else:
         return summary, state["label"]
 
-    summary, labels = start(), _own_labels(stream)
+    summary = start()
+    labels = _own_labels(stream)
     for visits in stream.visits(columns, labels):
         summary.add(visits)
     return summary, labels
@@ -90,11 +91,12 @@ class _Votes:
     def _keep_leading(self, places: int) -> None:
         pairs = np.concatenate([self._pairs, *self._pending])
         self._pending, self._pending_size = [], 0
-        pairs, counts = np.unique(pairs, return_counts=True)
+        pairs.sort()  # in place, where np.unique would hold several copies
+        starts = run_starts(pairs)
+        pairs, counts = pairs[starts], np.diff(starts, append=len(pairs)).astype(np.int32)
         counts[np.searchsorted(pairs, self._pairs)] += self._counts - 1
-        samples = pairs >> 32
-        order = np.argsort((samples << 32) - counts, kind="stable")
-        keep = np.sort(
-            order[np.r_[np.ones(places, bool), samples[places:] != samples[:-places]][: len(order)]]
-        )
-        self._pairs, self._counts = pairs[keep], counts[keep].astype(np.int32)
+        samples = (pairs >> 32).astype(np.int32)
+        is_leading = np.ones(len(pairs), bool)
+        is_leading[places:] = samples[places:] != samples[:-places]
+        keep = np.sort(np.argsort((pairs >> 32 << 32) - counts, kind="stable")[is_leading])
+        self._pairs, self._counts = pairs[keep], counts[keep]

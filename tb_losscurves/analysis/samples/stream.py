@@ -46,13 +46,10 @@ class SampleStream:
                 yield from self._one_epoch(kept, columns)
 
     def frame(self, columns: dict[str, Any], order: np.ndarray | None = None) -> pd.DataFrame:
-        """One row a sample, in the given order or else by id."""
+        """One row a sample, in the given order or else by id. `columns` is emptied, to save memory."""
         rows = pc.sort_indices(self.ids).to_numpy().view(np.int64) if order is None else order
-        return pd.DataFrame(
-            {"id": self.ids.take(rows).to_pandas()}
-            | {name: values.take(rows) for name, values in columns.items()},
-            copy=False,
-        )
+        ordered = {name: columns.pop(name).take(rows) for name in list(columns)}
+        return pd.DataFrame({"id": self.ids.take(rows).to_pandas(), **ordered}, copy=False)
 
     def _one_epoch(self, samples: np.ndarray, columns: dict[str, Any]) -> Iterator[Visits]:
         """An epoch is sorted by id, so a sample's repeats follow its first visit."""
@@ -82,9 +79,9 @@ class SampleStream:
     def _number(self, ids: pa.ChunkedArray) -> np.ndarray:
         samples = self._find(ids) if len(self.ids) else np.full(len(ids), -1)
         if (unknown := samples < 0).any():
-            new = ids.filter(unknown).combine_chunks().dictionary_encode()
-            samples[unknown] = len(self.ids) + new.indices.to_numpy()
-            self.ids = pa.concat_arrays([self.ids, new.dictionary])
+            new, places = _distinct(ids.filter(unknown).combine_chunks())
+            samples[unknown] = len(self.ids) + places
+            self.ids = pa.concat_arrays([self.ids, new])
             self._lookup = None
         return samples
 
@@ -97,6 +94,14 @@ class SampleStream:
         if isinstance(self._lookup, pd.Index):
             return self._lookup.get_indexer(ids.to_numpy())
         return self._lookup.take(ids.to_numpy().clip(-1, len(self._lookup) - 1))
+
+
+def _distinct(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct ids, and each row's place among them. A first epoch seldom needs the large hash table."""
+    if pc.all(pc.less(ids[:-1], ids[1:])).as_py():
+        return ids, np.arange(len(ids))
+    coded = ids.dictionary_encode()
+    return coded.dictionary, coded.indices.to_numpy()
 
 
 def _lookup_for(ids: np.ndarray) -> pd.Index | np.ndarray:

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-MODULES = ["writing", "hooks", "reading", "history", "dashboard", "retrieval"]
+MODULES = ["writing", "hooks", "reading", "history", "dashboard", "retrieval", "breadth"]
 
 
 def main() -> None:

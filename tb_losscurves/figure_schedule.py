@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from tb_losscurves.messages import warn
 from tb_losscurves.recording.outcome import Pairs
 
 if TYPE_CHECKING:
@@ -41,7 +42,12 @@ class FigureSchedule:
         while self._undrawn:
             phase = next(iter(self._undrawn))
             epoch, pairs = self._undrawn.pop(phase)
-            self._write(phase, epoch, draw(pairs, f"{phase}, epoch {epoch}", self._class_names))
+            try:
+                picture = draw(pairs, f"{phase}, epoch {epoch}", self._class_names)
+            except Exception as error:  # no picture is worth a training
+                warn(f"The figure for {phase!r} could not be drawn: {error!r}")
+            else:
+                self._write(phase, epoch, picture)
             self._drawn.add(phase)
         self._next_time = start + (time.monotonic() - start) / _SHARE_OF_TIME
 

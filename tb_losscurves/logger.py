@@ -54,6 +54,8 @@ class LossLogger(SummaryWriter):
         distributed: False keeps this logger to its own process in a torch.distributed job.
     """
 
+    file_writer: Any
+
     def __init__(
         self,
         log_dir: str | os.PathLike[str] | None = None,

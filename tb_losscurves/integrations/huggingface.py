@@ -54,7 +54,9 @@ class LossCurvesCallback(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any
     ) -> None:
         self._close()
-        options = {"hparams": {name: getattr(args, name) for name in _HPARAMS}} | self._options
+        options: dict[str, Any] = {
+            "hparams": {name: getattr(args, name) for name in _HPARAMS}
+        } | self._options
         saved: Any = state.stateful_callbacks
         if state.global_step and _STATE_KEY in saved:
             log = LossLogger(saved[_STATE_KEY]["log_dir"], **options | {"resume": True})

@@ -1,16 +1,22 @@
 """Lightning: `Trainer(callbacks=[LossCurvesCallback("runs/baseline")])`."""
 
 import os
+import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import nn
 
 from tb_losscurves.integrations.steps import Steps
 from tb_losscurves.logger import LossLogger
 from tb_losscurves.recording.previews import Preview
 from tb_losscurves.recording.tap import LoaderTap
+
+# Lightning is published under two names, and refuses a callback of the other one.
+if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules:
+    from pytorch_lightning import Callback, LightningModule, Trainer
+else:
+    from lightning.pytorch import Callback, LightningModule, Trainer
 
 
 class LossCurvesCallback(Callback):
@@ -51,7 +57,7 @@ class LossCurvesCallback(Callback):
         vars(trainer.strategy)["process_dataloader"] = process_and_listen
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        options = {"hparams": dict(pl_module.hparams)} | self._options
+        options: dict[str, Any] = {"hparams": dict(pl_module.hparams)} | self._options
         if self._run_folder is not None and trainer.global_step:
             log = LossLogger(self._run_folder, **options | {"resume": True})
         else:
@@ -93,6 +99,12 @@ class LossCurvesCallback(Callback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert self._steps is not None
         self._steps.end_epoch(trainer.current_epoch)
+        in_use = [
+            trainer.train_dataloader,
+            *(loader for _, loader in _validation_phases(trainer.val_dataloaders)),
+        ]
+        for replaced in self._taps.keys() - map(id, in_use):
+            self._taps.pop(replaced).remove()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.on_train_end(trainer, pl_module)

@@ -49,9 +49,8 @@ class Criterion:
         self._criterion = criterion
         self._is_module = isinstance(criterion, nn.Module)
         function = criterion.func if isinstance(criterion, partial) else criterion
-        known = (
-            _BY_FORWARD.get(type(criterion).forward) if self._is_module else _BY_FUNCTION.get(id(function))
-        )  # type: ignore[attr-defined]
+        forward = getattr(type(criterion), "forward", None)
+        known = _BY_FORWARD.get(forward) if self._is_module else _BY_FUNCTION.get(id(function))
         self._name, hints = known or ("", Hints())
         self._predicts = hints is not _NO_PREDICTION
         # A known criterion's ignore_index and class dimension are facts. The user's word settles the rest.

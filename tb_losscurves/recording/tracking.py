@@ -11,7 +11,7 @@ from tb_losscurves.recording.recorder import Recorder, check_phase
 from tb_losscurves.recording.tap import LoaderTap
 
 Item = TypeVar("Item")
-_END = object()
+_END: Any = object()
 
 
 class TrackedLoader(Generic[Item]):

@@ -66,4 +66,6 @@ def _lock(folder: RunFolder) -> BaseFileLock | None:
         raise RuntimeError(
             f"Another process is writing to {folder}. Stop it, or leave out resume=True to start a new run."
         ) from None
+    except NotImplementedError:  # some cluster file systems
+        return None
     return lock

@@ -52,6 +52,8 @@ class EventFile:
             if match := _NAME.match(name):
                 stamp = max(stamp, int(match[1]) + (match[2] is None))
                 launch = max(launch, int(match[2] or -1) + 1)
-        self._path = self._folder.file(f"events.out.tfevents.{stamp}.losscurves.{launch:06d}{self._suffix}")
+        # The random part tells this file from that of a new run in a folder of the same name.
+        name = f"events.out.tfevents.{stamp}.losscurves.{launch:06d}.{os.urandom(4).hex()}{self._suffix}"
+        self._path = self._folder.file(name)
         self._header = frame(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
         self._size, self._remote_content = 0, b""

@@ -1,6 +1,6 @@
 """Killing a logging process at random moments and resuming it.
 
-`python -m tests.faults.killing FOLDER 100` does it a hundred times. The tests do a few.
+`python -m tests.faults.killing FOLDER 0 100` does it a hundred times. The tests do a few.
 """
 
 import multiprocessing
@@ -83,7 +83,7 @@ def kill_and_check(folder, seed, number=signal.SIGKILL, grace=2.0):
 
 
 if __name__ == "__main__":
-    for seed in range(int(sys.argv[2])):
+    for seed in range(*map(int, sys.argv[2:])):
         print(
             seed,
             len(kill_and_check(Path(sys.argv[1]), seed).store.stored_epochs("val")),

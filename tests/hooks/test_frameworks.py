@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from tb_losscurves import load_run
 from tb_losscurves.integrations.huggingface import attach
 from tb_losscurves.integrations.lightning import LossCurvesCallback
-from tests.helpers import ROOT, classified, run_python
+from tests.helpers import ROOT, classified, run_python, torchrun
 
 LOSSES, LOGITS, TARGETS = classified(30)
 pytestmark = pytest.mark.filterwarnings("error::tb_losscurves.messages.LossCurvesWarning")
@@ -76,6 +76,21 @@ def test_lightning_resumes_the_run_that_the_checkpoint_came_from(tmp_path):
     fit(tmp_path, Frozen(nn.CrossEntropyLoss()), epochs=4, checkpoint=next(tmp_path.rglob("*.ckpt")))
     assert load_run(tmp_path / "run").store.stored_epochs("train") == [0]
     assert load_run(tmp_path / "run-2").samples("train").groupby("epoch").size().tolist() == [30] * 4
+
+
+def test_lightning_under_its_older_name_on_two_ranks(tmp_path):
+    example = (ROOT / "examples/lightning_classifier.py").read_text()
+    example = example.replace("import lightning", "import pytorch_lightning as lightning", 1).replace(
+        "[800, 200]", "[801, 199]"
+    )
+    script = tmp_path / "job.py"
+    script.write_text(
+        example.replace("logger=False", "logger=False, accelerator='cpu', devices=2, strategy='ddp'")
+    )
+    torchrun(2, script, "--epochs=2", cwd=tmp_path)
+    run = load_run(tmp_path / "runs/lightning")
+    assert run.samples("train", 1).id.tolist() == list(range(801))
+    assert run.samples("val", 1).id.tolist() == list(range(199))
 
 
 def tiny(kind):

@@ -19,6 +19,7 @@ from tb_losscurves.dashboard.thinning import spread
 EPOCHS = 4  # evenly spaced, besides the best
 PHASES = 4
 METRICS = 20
+DETAILED_RUNS = 20
 
 # The page may load nothing from the network and send nothing to it.
 _POLICY = (
@@ -49,15 +50,25 @@ class _Answers:
         return answer
 
     def add_curves(self, overview: Answer) -> None:
-        names = dict.fromkeys(overview["first_metrics"] + [metric["name"] for metric in overview["metrics"]])
-        kept = list(names)[:METRICS]
+        metrics = dict.fromkeys(
+            overview["first_metrics"] + [metric["name"] for metric in overview["metrics"]]
+        )
+        kept = list(metrics)[:METRICS]
         overview["metrics"] = [metric for metric in overview["metrics"] if metric["name"] in kept]
         for metric, axis in product(overview["metrics"], ("epoch", "step", "time")):
             self.ask("outlines", metric=metric["name"], axis=axis)
             for grouped, rows in ((False, overview["runs"]), (True, overview["groups"])):
                 common = {"metric": metric["name"], "axis": axis, "grouped": grouped}
-                everything = {"runs": [row["name"] for row in rows], "phases": metric["phases"]}
-                self.stored.append(("curves", common, self._answer("curves", common | everything)))
+                names = [row["name"] for row in rows]
+                curves = [
+                    curve
+                    # Each request has its own allowance of points, so the best runs keep their detail.
+                    for some in (names[:DETAILED_RUNS], names[DETAILED_RUNS:])
+                    for curve in self._answer("curves", common | {"runs": some, "phases": metric["phases"]})[
+                        "curves"
+                    ]
+                ]
+                self.stored.append(("curves", common, {"curves": curves}))
 
     def add_phase(self, run: str, phase: str) -> None:
         where = {"run": run, "phase": phase}

@@ -16,7 +16,7 @@ class Tab:
         self._find_frame()
 
     def _on_console(self, message):
-        is_tensorboards = "_file_hash" in message.location["url"]
+        is_tensorboards = any(part in message.location["url"] for part in ("_file_hash", "/font-roboto/"))
         if message.type in ("error", "warning") and not is_tensorboards:
             self.complaints.append(f"{message.text} at {message.location['url'][:200]}")
 

@@ -140,6 +140,16 @@ def test_samples_predictions_and_comparison(open_tab, sweep_address):
     expect(tiles.first).to_have_text("2")
 
 
+def test_a_loss_that_blew_up_does_not_flatten_the_rest(open_tab, tmp_path):
+    for name, means in {"calm": [2, 1, 0.5], "large": [60, 9, 3], "wild": [2, 1, 1e9]}.items():
+        write_losses(tmp_path / name, [[mean] for mean in means])
+    with tensorboard("--logdir", tmp_path) as address:
+        tab = open_tab(address)
+        tab.wait_for("Loss", "60 < layout.yaxis.range[1] && layout.yaxis.range[1] < 100")
+        tab.control("Cut off losses that blew up").uncheck()
+        tab.wait_for("Loss", "layout.yaxis.range[1] > 1e9")
+
+
 def test_follows_training_and_keeps_the_zoom(open_tab, tmp_path):
     with tensorboard("--logdir", tmp_path, "--load_fast=false", "--path_prefix=/some/where") as address:
         tab = open_tab(address)

@@ -118,6 +118,7 @@ class Board:
                 for finding in run.diagnose()
             ],
             "hparams": self._settings(row.hparams),
+            "data": _kind_of_data(run),
             "sample_phases": list(dict.fromkeys(stored)),
         }
 
@@ -145,6 +146,15 @@ class Board:
             return value if is_number else str(value)[:_HPARAM_CHARACTERS]
 
         return {key: shown(hparams[key]) for key in self._hparams if key in hparams}
+
+
+def _kind_of_data(run: Run) -> str | None:
+    """Equal for runs that seem to share a data set, which are the ones worth showing side by side."""
+    if not run.journal:
+        return None
+    phases = run.journal[0].phases
+    held_out = phases.get(run.resolve_phase(VAL)) or next(iter(phases.values()), None)
+    return held_out and f"{held_out.task} {held_out.classes} {held_out.count}"
 
 
 def overview(board: Board) -> Answer:

@@ -4,7 +4,7 @@ import threading
 
 import pandas as pd
 
-from tb_losscurves.analysis.export import safe_csv
+from tb_losscurves.analysis.export import csv_bytes
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples import name_classes
 from tb_losscurves.analysis.samples.names import with_names
@@ -70,7 +70,7 @@ def suspects_csv(run: Run, phase: str, page: int = 0) -> Answer:
     table = _ranking(stored)
     pager, part = paged(len(table), page, CSV_PAGE)
     rows = with_names(table.iloc[part].copy(), run.class_names)
-    text = safe_csv(list(rows.columns), rows.itertuples(index=False))
+    text = csv_bytes(rows).decode()
     return {
         "text": text.partition("\n")[2] if pager["page"] else text,
         "pages": -(-len(table) // CSV_PAGE),

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +19,8 @@ BINS_PER_DECADE = 4
 HEATMAP_EPOCHS = 100
 HISTORY_POINTS = 120
 
-# A loss's bin is floor(4 log10(loss)). These two lie just outside the bins that a float64 can reach.
-_ZERO, _NON_FINITE = -1300, 1300
-_SPECIAL_BINS = {"zero": _ZERO, "non_finite": _NON_FINITE}
+# Bin k holds the losses from 10^(k/4) up to the next edge. These bins span all that a float64 can hold.
+_FIRST_BIN, _LAST_BIN = -1300, 1300
 
 
 def records(run: Run, phase: str) -> Answer:
@@ -39,22 +38,22 @@ def records(run: Run, phase: str) -> Answer:
     }
 
 
-def _bins(losses: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        bins = np.log10(losses)
-        bins *= BINS_PER_DECADE
-        np.floor(bins, out=bins)
-    odd = np.flatnonzero(~np.isfinite(bins))
-    bins[odd] = np.where(np.isfinite(losses[odd]), _ZERO, _NON_FINITE)
-    return bins
+@cache
+def _edges(kind: np.dtype) -> np.ndarray:
+    """In the losses' own precision, so that a loss of 0.1 lies in the bin that starts at 0.1."""
+    with np.errstate(over="ignore", under="ignore"):
+        edges = (10.0 ** (np.arange(_FIRST_BIN, _LAST_BIN + 2) / BINS_PER_DECADE)).astype(kind)
+    return np.maximum(edges, np.finfo(kind).smallest_subnormal)
 
 
 def _histogram(epoch: int, losses: np.ndarray) -> Answer:
-    counts = np.bincount((_bins(losses) - _ZERO).astype(np.intp))
-    names = {number: name for name, number in _SPECIAL_BINS.items()}
-    used = (np.flatnonzero(counts) + _ZERO).tolist()
-    bins = {names.get(number, str(number)): int(counts[number - _ZERO]) for number in used}
-    return {"epoch": epoch, "total": len(losses), "bins": bins}
+    ordered = np.sort(losses)  # Quicker than taking logarithms.
+    places = np.searchsorted(ordered, _edges(losses.dtype))
+    minus_infinite = np.searchsorted(ordered, losses.dtype.type(-np.inf), side="right")
+    counts = np.diff(places)
+    bins = {str(place + _FIRST_BIN): counts[place] for place in np.flatnonzero(counts)}
+    bins |= {"zero": places[0] - minus_infinite, "non_finite": len(losses) - places[-1] + minus_infinite}
+    return {"epoch": epoch, "total": len(losses), "bins": {name: int(n) for name, n in bins.items() if n}}
 
 
 def histogram(run: Run, phase: str, epoch: int) -> Answer:
@@ -79,10 +78,15 @@ def distribution(run: Run, phase: str) -> Answer:
     return {"histograms": [each for each in histograms if each["total"]]}
 
 
-def _bin_number(name: str) -> int:
-    if name not in _SPECIAL_BINS and not re.fullmatch(r"-?[0-9]{1,4}", name):
+def _in_bin(losses: np.ndarray, name: str) -> np.ndarray:
+    if name == "non_finite":
+        return ~np.isfinite(losses)
+    if name == "zero":
+        return np.isfinite(losses) & (losses <= 0)
+    if not (re.fullmatch(r"-?[0-9]{1,4}", name) and _FIRST_BIN <= int(name) <= _LAST_BIN):
         raise BadRequest("bin must be zero, non_finite or a bin's number.")
-    return _SPECIAL_BINS.get(name) or int(name)
+    low, high = _edges(losses.dtype)[int(name) - _FIRST_BIN :][:2]
+    return (losses >= low) & (losses < high)
 
 
 def samples(
@@ -102,7 +106,7 @@ def samples(
         if wanted is not None and stored.require("classes")
     ]
     if bin is not None and stored.require("loss"):
-        conditions.append(_bins(stored.array("loss")) == _bin_number(bin))
+        conditions.append(_in_bin(stored.array("loss"), bin))
     if stored.has("loss") or not stored.has("classes"):
         stored.require("loss")
         badness = stored.array("loss")

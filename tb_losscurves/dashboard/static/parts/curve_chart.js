@@ -11,7 +11,8 @@ import { runColour } from "./theme.js";
 
 const NO_CURVES = { curves: [] };
 const CURVES_IN_ONE_TOOLTIP = 8;
-const BLOW_UP = 5;
+const BLOW_UP = 10; // times the curve's first value
+const WILD_START = 1000; // times the usual first value
 const TIME_UNITS = [
   { name: "hours", seconds: 3600, from: 7200 },
   { name: "minutes", seconds: 60, from: 180 },
@@ -27,13 +28,14 @@ const finite = (curve) => curve.y.filter((value) => value !== null);
 
 /** The axis range that leaves out a loss that blew up, which would flatten every other curve. Null if none did. */
 function rangeWithoutBlowUps(curves) {
-  const values = curves.flatMap(finite);
-  const starts = curves.flatMap((curve) => finite(curve).slice(0, 1)).sort((a, b) => a - b);
-  const ceiling = BLOW_UP * starts[Math.floor((starts.length - 1) / 2)];
-  if (!(ceiling > 0) || !values.some((value) => value > 2 * ceiling)) return null;
-  const tame = curves.filter((curve) => finite(curve).every((value) => value <= 2 * ceiling)).flatMap(finite);
-  const low = values.reduce((a, b) => Math.min(a, b));
-  const high = tame.length ? tame.reduce((a, b) => Math.max(a, b), ceiling / BLOW_UP) : ceiling;
+  const lines = curves.map(finite).filter((values) => values.length);
+  const usual = lines.map(([start]) => start).sort((a, b) => a - b)[Math.floor((lines.length - 1) / 2)];
+  if (!(usual > 0)) return null;
+  const sane = lines.filter(([start]) => start <= WILD_START * usual);
+  const tame = sane.filter((values) => Math.max(...values) <= BLOW_UP * Math.max(values[0], usual));
+  const low = Math.min(...lines.map((values) => Math.min(...values)));
+  const high = Math.max(...sane.map((values) => (tame.includes(values) ? Math.max(...values) : 2 * values[0])));
+  if (!lines.some((values) => Math.max(...values) > 2 * high)) return null;
   return high > low ? [low - 0.05 * (high - low), high + 0.1 * (high - low)] : null;
 }
 
@@ -53,7 +55,7 @@ export class CurveChart extends Chart {
     this.metric = metric;
   }
 
-  update({ runs, others, phases, dashes, axis, grouped, zoom, remove }) {
+  update({ runs, others, phases, dashes, axis, grouped, log, zoom, remove }) {
     const { metric } = this;
     const title = metricTitle(metric);
     this.label(title, {
@@ -64,7 +66,7 @@ export class CurveChart extends Chart {
       runs.length ? ask("curves", { ...common, runs, phases, grouped }) : NO_CURVES,
       others.length ? ask("outlines", common) : NO_CURVES,
     ]);
-    const { log, clip, smoothing, superseded } = state.curves;
+    const { clip, smoothing, superseded } = state.curves;
     const options = { runs, others, dashes, axis, zoom, log, clip, smoothing, superseded, grouped };
     return this.show(pending, (answers, colours) => this.#figure(answers, colours, options), [
       options,

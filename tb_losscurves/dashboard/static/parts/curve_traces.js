@@ -58,7 +58,7 @@ export function curveTraces(curve, look) {
   const value = look.smoothing ? `%{customdata:${look.format}} (smoothed %{y:${look.format}})` : `%{y:${look.format}}`;
   traces.push({
     run: curve.run,
-    phase: curve.phase,
+    legendrank: look.runs.indexOf(curve.run) + (dash === "solid" ? 0 : 0.5),
     name,
     x,
     y: look.smoothing ? smoothed(curve.mean ?? curve.y, look.smoothing) : curve.y,

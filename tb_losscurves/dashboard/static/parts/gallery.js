@@ -1,6 +1,6 @@
 // Samples as cards, and the dialog that shows one sample in full.
 
-import { axisTitle, Chart, LOG_AXIS } from "./chart.js";
+import { axisTitle, Chart, LOG_AXIS, spansDecades } from "./chart.js";
 import { button, pager } from "./controls.js";
 import { fill, h, notice, Slot, svg } from "./dom.js";
 import { clipped, literal, number } from "./format.js";
@@ -97,7 +97,7 @@ function historyFigure(details, colours) {
     showlegend: true,
   }));
   const losses = details.flatMap(({ y }) => y).filter((loss) => loss !== null);
-  const wide = Math.min(...losses) > 0 && Math.max(...losses) > 100 * Math.min(...losses);
+  const wide = spansDecades(losses);
   const layout = {
     xaxis: { title: axisTitle("Epoch") },
     yaxis: { title: axisTitle("Loss"), hoverformat: ".4~g", ...(wide && LOG_AXIS) },
@@ -174,7 +174,10 @@ export class Gallery {
     this.#cards.show(pending, ({ samples, ...paging }) => {
       const ids = samples.flatMap((sample) => sample.id ?? []);
       const cards = () => {
-        const texts = samples.flatMap((sample) => [sample.id ?? "", ...facts(sample).map(([, value]) => value)]);
+        const texts = samples.flatMap((sample) => [
+          sample.id ?? "",
+          ...facts(sample).map(([name, value]) => (name === "Loss" ? "" : value)),
+        ]);
         const hasText = known.tables.some((table) => [...table.values()].some((detail) => detail.text));
         this.#cards.element.classList.toggle("wide", hasText || texts.some((text) => text.length > NARROW_TEXT));
         return samples.map((sample, place) => card(sample, place, facts(sample), known.tables, origin, epoch));

@@ -1,6 +1,6 @@
 // Each run's result against one of its hyperparameters.
 
-import { axisTitle, Chart, LOG_AXIS } from "./chart.js";
+import { axisTitle, Chart, LOG_AXIS, spansDecades } from "./chart.js";
 import { menu } from "./controls.js";
 import { clipped, literal, plural, rankingLabel, setting } from "./format.js";
 import { pick, set, state } from "./state.js";
@@ -9,7 +9,6 @@ import { runColour } from "./theme.js";
 const FEW_VALUES = 4;
 
 const change = (changes) => set(changes, state.curves);
-const spansDecades = (values) => Math.min(...values) > 0 && Math.max(...values) >= 30 * Math.min(...values);
 
 /** The setting that a sweep was most likely over: a number with many values, and no seed. */
 function mostVaried(hparams, runs) {

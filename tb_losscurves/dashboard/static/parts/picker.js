@@ -3,6 +3,7 @@
 import { adder, button, field, segments, slider } from "./controls.js";
 import { fill, h, notice, Slot, swatch } from "./dom.js";
 import { clipped } from "./format.js";
+import { firstPair, runsWithSamples } from "./selection.js";
 import { ask } from "./source.js";
 import { pick, set, state } from "./state.js";
 import { assignColours, runColour } from "./theme.js";
@@ -13,27 +14,18 @@ export const NO_SAMPLES =
   "None of these runs has per-sample records. To get them, log with tb_losscurves.LossLogger in place of " +
   "SummaryWriter, and call log.add_batch(phase, losses, outputs, targets) or log.watch(criterion).";
 
-export const runsWithSamples = (overview) => overview.runs.filter((run) => run.sample_phases.length);
-
-/** The best run with samples, and the best that is not just another seed of it. */
-export function firstPair(overview) {
-  const [best, ...rest] = runsWithSamples(overview);
-  const seeds = overview.groups.find((group) => group.runs.includes(best.name))?.runs ?? [];
-  return rest.length ? [best, rest.find((run) => !seeds.includes(run.name)) ?? rest[0]] : [best];
-}
-
 /** The server sends a run's epochs as spans of consecutive numbers. */
 const expand = (spans) =>
   spans.flatMap(([first, last]) => Array.from({ length: last - first + 1 }, (_, i) => first + i));
 
 /** What a run stored for a phase, with the `epoch` that stands for the wanted one, or else an `error`. */
-async function describe(run, phase, wanted) {
+async function describe({ name: run, data }, phase, wanted) {
   try {
     const records = await ask("records", { run, phase });
     const epochs = expand(records.epochs);
     const epoch =
       { best: records.best, last: epochs.at(-1) }[wanted] ?? epochs.findLast((each) => each <= wanted) ?? epochs[0];
-    return { ...records, run, phase, epochs, epoch };
+    return { ...records, run, data, phase, epochs, epoch };
   } catch (error) {
     return { run, phase, epochs: [], error };
   }
@@ -63,7 +55,7 @@ export function sideBySideView(name, { preferredPhase, cleared, content, draw })
     const rows = saved?.length ? saved : firstPair(overview);
     const runs = rows.map((row) => row.name);
     const phases = [...new Set(rows.flatMap((row) => row.sample_phases))];
-    const phase = pick(phases, chosen.phase, preferredPhase, "test");
+    const phase = pick(phases, chosen.phase, pick(rows[0].sample_phases, preferredPhase, "test"));
     assignColours(runs);
 
     const chip = (run) => {
@@ -92,11 +84,11 @@ export function sideBySideView(name, { preferredPhase, cleared, content, draw })
     );
     fill(element, bar, body.element);
 
-    body.show(Promise.all(runs.map((run) => describe(run, phase, chosen.epoch))), (panels) => {
+    body.show(Promise.all(rows.map((row) => describe(row, phase, chosen.epoch))), (panels) => {
       const usable = panels.filter((panel) => !panel.error);
       const focus = usable.find((panel) => panel.run === chosen.focus) ?? usable[0] ?? panels[0];
       const epochs = [...new Set(panels.flatMap((panel) => panel.epochs))].sort((a, b) => a - b);
-      epochSlider.update(epochs, pick(epochs, chosen.epoch, focus.epoch));
+      epochSlider.update(epochs, pick(epochs, chosen.epoch === "last" ? epochs.at(-1) : chosen.epoch, focus.epoch));
       draw(panels, focus);
       return content;
     });
@@ -110,10 +102,10 @@ export function focusSwitch(panels, focus, change) {
   return panels.length > 1 && segments("Samples of", options, focus.run, (run) => change({ focus: run }));
 }
 
-/** Where a run's samples get their details: from itself, and their histories from the runs beside it too. */
-export const originOf = ({ run, phase }, panels) => ({
-  runs: [...new Set([run, ...panels.map((panel) => panel.run)])],
-  phase,
-});
+/** Where a run's samples get their details: from itself, and histories from the runs beside it on such data. */
+export function originOf({ run, data, phase }, panels) {
+  const alike = panels.filter((panel) => panel.run !== run && panel.data === data);
+  return { runs: [run, ...alike.map((panel) => panel.run)], phase };
+}
 
 export const panelTitle = ({ run, epoch }) => (epoch == null ? run : `${run}, epoch ${epoch}`);

@@ -11,7 +11,7 @@ export const state = {
     metrics: null,
     phases: null,
     axis: null,
-    log: false,
+    log: null,
     clip: true,
     others: true,
     superseded: false,

@@ -126,7 +126,7 @@ export function suspectList() {
     body.show(pending, (answer) => {
       const { samples, tables } = answer;
       const valued = [
-        ["Label", "target"],
+        [answer.of_classes ? "Label" : "Target", "target"],
         ["Suggested", "suggested"],
         ["Score", "score"],
       ].filter(([, name]) => samples.some((row) => row[name] != null));

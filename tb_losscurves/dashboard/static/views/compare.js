@@ -5,7 +5,8 @@ import { button, field, menu, segments } from "../parts/controls.js";
 import { fill, h, notice, Slot, swatch } from "../parts/dom.js";
 import { clipped, count, literal, number, short } from "../parts/format.js";
 import { Gallery, openSample } from "../parts/gallery.js";
-import { firstPair, NO_SAMPLES, runsWithSamples } from "../parts/picker.js";
+import { NO_SAMPLES } from "../parts/picker.js";
+import { firstPair, runsWithSamples } from "../parts/selection.js";
 import { ask } from "../parts/source.js";
 import { pick, set, state } from "../parts/state.js";
 import { assignColours, runColour } from "../parts/theme.js";
@@ -178,7 +179,7 @@ export function compareView() {
     if (runs.length < 2) return fill(element, h("div.card", notice(runs.length ? ONE_RUN : NO_SAMPLES)));
     const names = runs.map((run) => run.name);
     // The best run goes second, so that "fixed" is what it gained on the runner-up.
-    const [best, runnerUp] = firstPair(overview);
+    const [best, runnerUp] = firstPair(overview, { needsBoth: true });
     const b = pick(names, chosen.b, best.name);
     const a = pick(
       names.filter((name) => name !== b),

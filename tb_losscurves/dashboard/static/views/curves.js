@@ -2,13 +2,15 @@
 
 import { adder, button, segments, slider, toggle } from "../parts/controls.js";
 import { CurveChart, lineSample } from "../parts/curve_chart.js";
+import { spansDecades } from "../parts/chart.js";
 import { dashPatterns } from "../parts/curve_traces.js";
 import { fill, h, keyed, painted, swatch } from "../parts/dom.js";
 import { clipped, count, metricTitle, metricValue, plural, rankingLabel, setting } from "../parts/format.js";
 import { hparamChart } from "../parts/hparam_chart.js";
 import { badge, leaderboard } from "../parts/leaderboard.js";
+import { matching, shownRows } from "../parts/selection.js";
 import { pick, set, state } from "../parts/state.js";
-import { assignColours, RUN_COLOURS, runColour } from "../parts/theme.js";
+import { assignColours, runColour } from "../parts/theme.js";
 
 const SMOOTHING = [0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99];
 const AXES = { epoch: "Epoch", step: "Step", time: "Time" };
@@ -17,26 +19,6 @@ const FIRST_PHASES = 4;
 
 const change = (changes) => set(changes, state.curves);
 const without = (items, item) => items.filter((other) => other !== item);
-
-/** Every word of the filter must occur in the row's name or in one of its `key=value` settings. */
-function matching(rows, filter) {
-  const words = filter.toLowerCase().split(/\s+/).filter(Boolean);
-  if (!words.length) return rows;
-  return rows.filter((row) => {
-    const text = [row.name, ...Object.entries(row.hparams).map((pair) => pair.join("="))].join(" ").toLowerCase();
-    return words.every((word) => text.includes(word));
-  });
-}
-
-/** Until the user ticks some: the best rows, and the one written last, which is probably still training. */
-function shownRows(rows, ticked, limit) {
-  const chosen = rows.filter((row) => ticked?.includes(row.name));
-  if (chosen.length || ticked?.length === 0) return chosen.slice(0, limit);
-  if (rows.length <= RUN_COLOURS) return rows;
-  const newest = rows.reduce((latest, row) => (row.updated > latest.updated ? row : latest));
-  const best = rows.slice(0, RUN_COLOURS);
-  return best.includes(newest) ? best : [...best.slice(0, -1), newest];
-}
 
 function findingsPanel(shown, runs, highlight) {
   const item = (finding) => h("li", badge(finding), " ", finding.message);
@@ -108,6 +90,8 @@ export function curvesView() {
     const phases = kept?.length ? kept : offered.slice(0, FIRST_PHASES);
     const axes = Object.keys(AXES).filter((axis) => axis !== "epoch" || all.some((row) => row.has_epochs));
     const axis = pick(axes, chosen.axis, shown.every((row) => row.has_epochs) ? "epoch" : "step");
+    const bests = overview.ranking.metric === "loss" ? shown.map((row) => row.best).filter(Number.isFinite) : [];
+    const log = chosen.log ?? spansDecades(bests);
     const hidden = rows.filter((row) => !names.includes(row.name)).map((row) => row.name);
     const others = chosen.others && !grouped ? hidden : [];
 
@@ -124,7 +108,7 @@ export function curvesView() {
         axis,
         chooseAxis,
       ),
-      toggle("Log scale", chosen.log, (log) => change({ log })),
+      toggle("Log scale", log, (value) => change({ log: value })),
     );
     smoothing.update(SMOOTHING, chosen.smoothing);
     const more = [...known.keys()].filter((metric) => !metrics.includes(metric));
@@ -173,7 +157,7 @@ export function curvesView() {
     );
     const drawn = charts.map((chart) => {
       const remove = metrics.length > 1 && (() => change({ metrics: without(metrics, chart.metric) }));
-      return chart.update({ runs: names, others, phases, dashes, axis, grouped, zoom, remove });
+      return chart.update({ runs: names, others, phases, dashes, axis, grouped, log, zoom, remove });
     });
     fill(best, verdict(overview, rows));
     fill(findings, findingsPanel(shown, new Map(overview.runs.map((run) => [run.name, run])), highlight));

@@ -178,7 +178,15 @@ export function predictionsView() {
   const chartsFor = keyed((run) => {
     const plotly_click = ({ points: [{ customdata, data }] }) => {
       if (data.type === "heatmap") choose({ focus: run, cell: customdata });
-      else openSample(customdata.id, sampleFacts(customdata), originOf({ run, phase: shown[0].phase }, shown));
+      else
+        openSample(
+          customdata.id,
+          sampleFacts(customdata),
+          originOf(
+            shown.find((panel) => panel.run === run),
+            shown,
+          ),
+        );
     };
     const chart = new Chart({ plotly_click });
     chart.element.classList.add("tall");

@@ -1,6 +1,7 @@
 """Two trained models, sample by sample."""
 
 import math
+from copy import copy
 from dataclasses import dataclass
 from typing import Literal
 
@@ -78,7 +79,7 @@ def diff(
 
     Raises ValueError if a run has no sample ids, or if the same id has different targets in the two.
     """
-    runs = [run if isinstance(run, Run) else load_run(run) for run in (a, b)]
+    runs = _two_runs(a, b)
     choices = epoch if isinstance(epoch, tuple | list) else (epoch, epoch)
     one, other = (read_side(run, phase, choice) for run, choice in zip(runs, choices, strict=True))
     samples = pair_samples(one, other)
@@ -114,6 +115,16 @@ def diff(
         samples=samples,
         caveats=_caveats(one, other, samples),
     )
+
+
+def _two_runs(a: Run | Location, b: Run | Location) -> list[Run]:
+    loaded = {run: run if isinstance(run, Run) else load_run(run) for run in {a, b}}
+    runs = [loaded[a], loaded[b]]
+    if runs[0].name == runs[1].name and runs[0].folder != runs[1].folder:
+        runs = [copy(run) for run in runs]
+        for run in runs:
+            run.name = str(run.folder)
+    return runs
 
 
 def _mean_loss(samples: pd.DataFrame, side: str) -> tuple[float, np.ndarray]:

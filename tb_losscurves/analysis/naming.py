@@ -84,6 +84,8 @@ def _claim(source: Source, own_phases: Collection[str]) -> Meaning:
     metric, _, phase = tag.rpartition("/")
     if metric and phase in own_phases:
         return Meaning(metric, phase, 0)
+    if not part.label and not part.phase:
+        return meaning(tag)
     if part.is_line:
         claim = _line_claim(tag, part.label)
     else:

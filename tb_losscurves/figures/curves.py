@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tb_losscurves.analysis.curve import Curve, Point
+from tb_losscurves.analysis.curve import Curve, Point, known_mode
 from tb_losscurves.analysis.groups import Grouping, band
 from tb_losscurves.analysis.leaderboard import standings
 from tb_losscurves.analysis.loading import Runs, as_runs
@@ -87,6 +87,10 @@ def plot_curves(
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         if log:
             use_log_scale(axes, "y")
+        elif known_mode(metric) == "min":
+            _crop_blow_ups(
+                axes, [curve for phase in its_phases for curve in _curves(every_run, metric, phase)]
+            )
         if metric == TOP1_ERROR and not log:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     add_legend(figure, _legend(entries, styles, first_choice))
@@ -170,6 +174,19 @@ def _draw_background(
         axes.add_collection(
             LineCollection(lines, colors=_BACKGROUND, linewidths=0.6, linestyles=style, zorder=1)
         )
+
+
+def _crop_blow_ups(axes: Axes, curves: Sequence[Curve]) -> None:
+    """One run that explodes would flatten all the others on a linear axis."""
+    finite = [values for curve in curves if len(values := curve.values[np.isfinite(curve.values)])]
+    if len(finite) < 2:
+        return
+    usual, highest = np.quantile([abs(values[0]) for values in finite], 0.5), max(map(np.max, finite))
+    if highest > 50 * usual > 0 and any(values.max() > 10 * abs(values[0]) for values in finite):
+        lowest = min(map(np.min, finite))
+        top = 2 * max(abs(values[0]) for values in finite if abs(values[0]) <= 50 * usual)
+        axes.set_ylim(lowest - (top - lowest) / 25, top)
+        axes.set_title(f"Cut off: values reach {highest:.2g}", loc="right", fontsize=8)
 
 
 def _best(run: Run, ranking: Ranking) -> Point | None:

@@ -20,7 +20,8 @@ from tb_losscurves.figures.paper import COLOURS, add_legend, label_axes, new_fig
 from tb_losscurves.storage.event_listing import natural_order
 from tb_losscurves.storage.tags import TOP1_ERROR
 
-_LOG_AXIS_RATIO = 30
+_LOG_AXIS_RATIO = 20
+_MOST_VALUES_JOINED = 15
 
 
 def plot_against(
@@ -48,24 +49,13 @@ def plot_against(
             for run, place in zip(having, places, strict=True):
                 if curve := run.find(ranking.metric, ranking.phase):
                     at_place[place].append(curve.best(ranking.mode).value)
-            xs = sorted(at_place)
-            axes.plot(
-                [x for x in xs for _ in at_place[x]],
-                [y for x in xs for y in at_place[x]],
-                "o",
-                color=colour,
-                alpha=0.6,
-                markersize=5,
-            )
-            line: dict[str, Any] = {"color": colour} | (
-                {} if is_numeric else {"linestyle": "", "marker": "_", "markersize": 22}
-            )
-            axes.plot(xs, [np.mean(at_place[x]) for x in xs], **line)
+            if not at_place:
+                raise ValueError(f"No run that has {hparam!r} has a loss or a score to draw. Name a metric.")
             name = having[0].resolve_phase(ranking.phase)
-            legend[f"{name} (one run)".strip()] = Line2D(
-                [], [], color=colour, alpha=0.6, marker="o", linestyle=""
-            )
-            legend[f"{name} (mean)".strip()] = Line2D([], [], color=colour)
+            legend[f"{name} (one run)".strip()] = _draw_runs(axes, at_place, colour)
+            # A random search has one run at each of many values, and a line through those shows nothing.
+            if len(at_place) <= _MOST_VALUES_JOINED:
+                legend[f"{name} (mean)".strip()] = _draw_means(axes, at_place, colour, is_numeric)
         label_axes(axes, hparam, f"{metric_title(ranking.metric)}, best of each run")
         if log:
             use_log_scale(axes, "y")
@@ -73,6 +63,18 @@ def plot_against(
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     add_legend(figure, [(handle, label) for label, handle in legend.items()])
     return figure
+
+
+def _draw_runs(axes: Axes, at_place: dict[float, list[float]], colour: str) -> Line2D:
+    xs, ys = zip(*((x, y) for x in sorted(at_place) for y in at_place[x]), strict=True)
+    return axes.plot(xs, ys, "o", color=colour, alpha=0.6, markersize=5)[0]
+
+
+def _draw_means(axes: Axes, at_place: dict[float, list[float]], colour: str, are_joined: bool) -> Line2D:
+    xs = sorted(at_place)
+    return axes.plot(xs, [np.mean(at_place[x]) for x in xs], "-" if are_joined else "_", color=colour, ms=22)[
+        0
+    ]
 
 
 def _lay_out_x(axes: Axes, values: list[Any]) -> tuple[list[float], bool]:

@@ -39,6 +39,11 @@ def test_epochs_and_caveats(tmp_path):
         diff(a, b, epoch=2)
 
 
+def test_runs_of_one_name_are_told_apart(tmp_path):
+    a, b = (load_run(classifier(tmp_path / name / "run", [outcome(0)])) for name in "ab")
+    assert (diff(a, b).b, b.name) == (str(tmp_path / "b" / "run"), "run")
+
+
 def test_a_run_against_itself(tmp_path):
     result = diff(*[classifier(tmp_path, [outcome(0)])] * 2)
     assert (result.fixed, result.broken, result.loss_interval, result.p_value) == ([], [], (0, 0), 1)

@@ -51,6 +51,13 @@ def test_seed_bands_on_a_log_axis(tmp_path):
     assert legend(figure) == ["net (n=2)", "val", "lowest to highest"]
 
 
+def test_an_exploding_run_does_not_flatten_the_others(tmp_path):
+    write_curves(tmp_path / "a", {"val_loss": [2, 1, 0.5]})
+    write_curves(tmp_path / "b", {"val_loss": [2, 1e3, 1e30]})
+    (axes,) = plot_curves(tmp_path).axes
+    assert (axes.get_ylim()[1], axes.get_title("right")) == (4, "Cut off: values reach 1e+30")
+
+
 def test_only_the_best_of_many_runs_are_named(tmp_path):
     for number in range(12):
         write_curves(tmp_path / f"r{number}", {"val_loss": [20, 12 - number]})

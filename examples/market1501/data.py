@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -60,7 +61,7 @@ class Market:
             try:
                 with Image.open(BytesIO(self.files.cat_file(record.path))) as image:
                     pixels[index] = np.asarray(image.convert("RGB").resize((WIDTH, HEIGHT)))
-            except (OSError, zipfile.BadZipFile) as error:
+            except (OSError, zipfile.BadZipFile, zlib.error) as error:
                 raise InputError(f"Can't read the image {record.path} in {self.source}: {error}") from error
         return pixels
 

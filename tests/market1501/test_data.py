@@ -1,5 +1,6 @@
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,6 +67,17 @@ def test_an_unreadable_image_is_named(root, kept):
     path.write_bytes(path.read_bytes()[:kept])
     market = open_market(root)
     with pytest.raises(InputError, match=path.name):
+        market.decode(market.query)
+
+
+def test_a_damaged_image_in_a_zip_is_named(root, tmp_path):
+    archive = Path(shutil.make_archive(tmp_path / "market", "zip", root))
+    content = bytearray(archive.read_bytes())
+    start = content.index(name(1488, 1, 6).encode()) + len(name(1488, 1, 6))
+    content[start : start + 40] = b"\xff" * 40
+    archive.write_bytes(content)
+    market = open_market(archive)
+    with pytest.raises(InputError, match=name(1488, 1, 6)):
         market.decode(market.query)
 
 

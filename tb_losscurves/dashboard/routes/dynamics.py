@@ -6,7 +6,7 @@ import pandas as pd
 
 from tb_losscurves.analysis.export import csv_bytes
 from tb_losscurves.analysis.run import Run
-from tb_losscurves.analysis.samples import name_classes
+from tb_losscurves.analysis.samples import NotRecorded, name_classes
 from tb_losscurves.analysis.samples.names import with_names
 from tb_losscurves.analysis.samples.suspects import suspects as rank_suspects
 from tb_losscurves.dashboard.cache import remembered
@@ -22,7 +22,11 @@ _one_pass = threading.Lock()
 
 
 def data_map(run: Run, phase: str) -> Answer:
-    return remembered(Stored(run, phase).key("data map"), lambda: _data_map(run, phase))
+    stored = Stored(run, phase)
+    stored.require("id")
+    if len(stored.epochs) < 2:
+        raise NotRecorded(f"{stored.title} has one epoch of samples, and a data map needs at least two.")
+    return remembered(stored.key("data map"), lambda: _data_map(run, phase))
 
 
 def _data_map(run: Run, phase: str) -> Answer:

@@ -41,7 +41,7 @@ function styled(layout, colours) {
 export const axisTitle = (text) => ({ text: literal(text) });
 
 /** A log axis whose ticks are labelled in full. Plotly's default labels 0.2 and 20 alike, as "2". */
-export const LOG_AXIS = { type: "log", minorloglabels: "complete" };
+export const LOG_AXIS = { type: "log", minorloglabels: "complete", tickformat: ".4~g", nticks: 5 };
 
 /** Whether these values are better seen on a log axis. */
 export const spansDecades = (values) => Math.min(...values) > 0 && Math.max(...values) >= 30 * Math.min(...values);

@@ -65,7 +65,10 @@ export class CurveChart extends Chart {
     const pending = Promise.all([
       runs.length ? ask("curves", { ...common, runs, phases, grouped }) : NO_CURVES,
       others.length ? ask("outlines", common) : NO_CURVES,
-    ]);
+    ]).then(([own, outlines]) => {
+      if (own.curves.length || outlines.curves.some((curve) => others.includes(curve.run))) return [own, outlines];
+      throw new Error(runs.length ? `No run on show has ${title} for these phases and this axis.` : "Tick a run in the leaderboard.");
+    });
     const { clip, smoothing, superseded } = state.curves;
     const options = { runs, others, dashes, axis, zoom, log, clip, smoothing, superseded, grouped };
     return this.show(pending, (answers, colours) => this.#figure(answers, colours, options), [
@@ -104,15 +107,16 @@ export class CurveChart extends Chart {
       yaxis: {
         title: axisTitle(metricTitle(metric)),
         uirevision: `${axis} ${log} ${clipping} ${zoom === null}`,
-        tickformat: isError ? "~%" : "",
         ...(log ? LOG_AXIS : { type: "linear" }),
+        ...(isError && { tickformat: "~%" }),
         ...(clipping ? { range } : { autorange: true }),
       },
       yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
     };
     const data = [
       ...(grey.length ? [otherRunsTrace(grey, look)] : []),
-      ...curves.toReversed().flatMap((curve) => curveTraces(curve, look)),
+      // Bands and raw lines go beneath all the main lines, and the best run goes on top.
+      ...curves.toReversed().flatMap((curve) => curveTraces(curve, look)).sort((a, b) => a.showlegend - b.showlegend),
       ...markTraces(curves, look),
     ];
     return { data, layout, caption: caption(curves, options, range !== null, outlines.note) };
@@ -123,10 +127,12 @@ function caption(curves, options, blownUp, outlineNote) {
   const change = (changes) => set(changes, state.curves);
   const some = (key) => curves.some((curve) => curve[key]?.length);
   const absent = options.runs.filter((run) => !curves.some((curve) => curve.run === run));
+  const lone = new Set(curves.filter((curve) => curve.x.length === 1).map((curve) => curve.phase || "no phase"));
   const why = options.axis === "epoch" ? "this metric or an epoch axis" : "this metric";
   const belowZero = options.log && curves.some((curve) => finite(curve).some((value) => value <= 0));
   return [
     some("low") && h("span", "Line: mean of the seeds. Band: their lowest to highest."),
+    lone.size > 0 && h("span", `◆ logged once: ${[...lone].join(", ")}`),
     some("non_finite") && h("span", "✖ NaN or infinite"),
     some("restarts") && h("span", "▲ restart"),
     some("superseded") &&

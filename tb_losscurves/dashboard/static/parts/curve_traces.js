@@ -54,7 +54,7 @@ export function curveTraces(curve, look) {
     const line = { color: translucent(color, 0.4), width: 1, dash };
     traces.push({ ...quiet, ...joined(curve.superseded, xOf), mode: "lines+markers", line, marker: { size: 4 } });
   }
-  if (look.smoothing) traces.push({ ...quiet, x, y: curve.y, line: { color: translucent(color, 0.25), width: 1 } });
+  if (look.smoothing) traces.push({ ...quiet, x, y: curve.y, line: { color: translucent(color, 0.15), width: 1 } });
   const value = look.smoothing ? `%{customdata:${look.format}} (smoothed %{y:${look.format}})` : `%{y:${look.format}}`;
   traces.push({
     run: curve.run,
@@ -65,7 +65,7 @@ export function curveTraces(curve, look) {
     customdata: curve.y,
     mode: curve.y.filter((point) => point !== null).length <= FEW_POINTS ? "lines+markers" : "lines",
     line: { color, dash, width: 1.8 },
-    marker: { size: 4 },
+    marker: x.length === 1 ? { size: 9, symbol: "diamond" } : { size: 4 },
     showlegend: true,
     hovertemplate: look.unified
       ? `${name}: <b>${value}</b><extra></extra>`

@@ -45,8 +45,8 @@ function figure(points, key, outcome, colourOf, total, colours) {
   };
   const yaxis = {
     title: axisTitle(outcome.title),
-    tickformat: outcome.percent ? "~%" : "",
     ...(spansDecades(results) ? LOG_AXIS : { type: "linear" }),
+    ...(outcome.percent && { tickformat: "~%" }),
   };
   const absent = total - points.length;
   return {

@@ -12,7 +12,7 @@ function scale(values, axis, from, to) {
   const ends = [Math.min, Math.max].map((end) => usable.reduce((a, b) => end(a, b), usable[0] ?? 1));
   const [low, high] = ends.map(warp);
   const place = (value) => (value === null ? NaN : from + ((to - from) * (warp(value) - low)) / (high - low || 1));
-  const label = (value) => (axis.tickformat ? `${short(100 * value)}%` : short(value));
+  const label = (value) => (axis.tickformat?.endsWith("%") ? `${short(100 * value)}%` : short(value));
   return { place, ticks: ends.map((value) => ({ at: place(value), text: label(value) })) };
 }
 

@@ -1,6 +1,6 @@
 // What changed between two runs, sample by sample.
 
-import { axisTitle, Chart } from "../parts/chart.js";
+import { axisTitle, Chart, LOG_AXIS } from "../parts/chart.js";
 import { button, field, menu, segments } from "../parts/controls.js";
 import { fill, h, notice, Slot, swatch } from "../parts/dom.js";
 import { clipped, count, literal, number, short } from "../parts/format.js";
@@ -109,7 +109,7 @@ function lossFigure({ samples, total }, { a, b, phase }, colours) {
     showlegend: false,
   };
   const plain = samples.some((sample) => sample.change) ? colours.faint : colours.good;
-  const scale = log ? { type: "log", minorloglabels: "complete" } : { type: "linear" };
+  const scale = log ? LOG_AXIS : { type: "linear" };
   const layout = {
     xaxis: { title: axisTitle(`Loss in A: ${clipped(a, 40)}`), ...scale },
     yaxis: { title: axisTitle(`Loss in B: ${clipped(b, 40)}`), ...scale },

@@ -147,6 +147,7 @@ def gathering(rank: int, folder: Path) -> None:
     share = {name: torch.rand(rows).numpy() for name in ("loss", "target", "rival", "margin")}
     share["id"] = torch.arange(rows).numpy()
     payload = torch.zeros(sum(column.nbytes for column in share.values()), dtype=torch.uint8)
+    gathered = None if rank else [torch.empty_like(payload) for _ in range(2)]
     ranks = Ranks(rank, 2)
     ranks.greet(True)
 
@@ -158,7 +159,7 @@ def gathering(rank: int, folder: Path) -> None:
             ranks.announce(True)
 
     def bare() -> None:
-        dist.gather(payload, None if rank else [torch.empty_like(payload) for _ in range(2)])
+        dist.gather(payload, gathered)
 
     mine, theirs = side_by_side(ours, bare, rounds=15, clock=lambda: (dist.barrier(), time.perf_counter())[1])
     if rank == 0:

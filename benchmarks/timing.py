@@ -12,6 +12,8 @@ def side_by_side(
     seconds: list[list[float]] = [[] for _ in contenders]
     for _ in range(rounds + 1):
         for contender, taken in zip(contenders, seconds, strict=True):
+            if clock is time.process_time:
+                time.sleep(0.15)  # idle threads spin for a while, which would count against the next in turn
             start = clock()
             contender()
             taken.append(clock() - start)

@@ -58,5 +58,7 @@ def draw(pairs: Pairs, heading: str, class_names: Sequence[str] | None) -> "Pict
 
     title = f"{heading}: {'' if pairs.are_all else 'a sample of '}{len(pairs.targets):,} predictions"
     if pairs.are_classes:
-        return confusion_figure(pairs.targets, pairs.predictions, pairs.classes, class_names, title)
+        return confusion_figure(
+            pairs.targets, pairs.predictions, pairs.classes, class_names, title, pairs.losses
+        )
     return regression_figure(pairs.targets, pairs.predictions, title)

@@ -13,13 +13,20 @@ _RIGHT, _WRONG = colormaps["Blues"], colormaps["Oranges"]
 
 
 def confusion_figure(
-    targets: np.ndarray, predictions: np.ndarray, classes: int | None, names: Sequence[str] | None, title: str
+    targets: np.ndarray,
+    predictions: np.ndarray,
+    classes: int | None,
+    names: Sequence[str] | None,
+    title: str,
+    losses: np.ndarray | None = None,
 ) -> Picture:
-    shown, present = _choose_classes(targets, predictions, classes)
+    """`losses` decide between pairs of classes that are confused equally often."""
+    shown, present = _choose_classes(targets, predictions, classes, losses)
+    title += f", {np.count_nonzero(targets != predictions):,} wrong"
     counts = _count(targets, predictions, shown)
     labels = [_label(number, names) for number in shown.tolist()]
     if present > len(shown):
-        title += f", the {len(shown)} most confused of {present:,} classes"
+        title += f"; the {len(shown)} most confused of {present:,} classes"
     columns = [*labels, "other"] if counts[:, -1].any() else labels
 
     cell = int(np.clip(440 // max(len(shown), 1), 30, 110))
@@ -54,7 +61,7 @@ def confusion_figure(
 
 
 def _choose_classes(
-    targets: np.ndarray, predictions: np.ndarray, classes: int | None
+    targets: np.ndarray, predictions: np.ndarray, classes: int | None, losses: np.ndarray | None = None
 ) -> tuple[np.ndarray, int]:
     """The classes to show, in ascending order, and how many there are in all."""
     if classes is not None and classes <= MOST_CLASSES:
@@ -62,8 +69,11 @@ def _choose_classes(
     present = np.union1d(targets, predictions)
     wrong = targets != predictions
     ends = [np.searchsorted(present, side[wrong]) for side in (targets, predictions)]
-    pairs, counts = np.unique(ends[0] * len(present) + ends[1], return_counts=True)
-    worst = pairs[np.argsort(-counts, kind="stable")[: MOST_CLASSES**2]]
+    pairs, which, counts = np.unique(
+        ends[0] * len(present) + ends[1], return_inverse=True, return_counts=True
+    )
+    cost = counts if losses is None else np.bincount(which, losses[wrong], len(pairs))
+    worst = pairs[np.lexsort((-cost, -counts))[: MOST_CLASSES**2]]
     ranked = np.column_stack(np.divmod(worst, max(len(present), 1))).ravel().tolist()
     chosen = list(dict.fromkeys(ranked + list(range(min(len(present), MOST_CLASSES)))))[:MOST_CLASSES]
     return present[sorted(chosen)], max(classes or 0, len(present))

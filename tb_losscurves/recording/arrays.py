@@ -106,6 +106,15 @@ def row_sums(array: Array) -> Array:
     return array.reshape(len(array), -1).sum(1, dtype=wide)
 
 
+def argmax(scores: Array, dim: int) -> Array:
+    if isinstance(scores, Tensor) or scores.strides[dim] == scores.itemsize or scores.shape[dim] > 255:
+        return scores.argmax(dim)
+    # Across a mask's planes NumPy would first transpose it all. This takes a quarter of the time.
+    planes = np.moveaxis(scores, dim, 0)
+    countdown = np.arange(len(planes) - 1, -1, -1, dtype=np.uint8).reshape(-1, *[1] * (planes.ndim - 1))
+    return len(planes) - 1 - ((planes == planes.max(0)) * countdown).max(0)
+
+
 def empty_rows(like: Array, rows: int) -> Array:
     shape = (rows, *like.shape[1:])
     if isinstance(like, np.ndarray):

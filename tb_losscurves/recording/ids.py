@@ -9,6 +9,8 @@ import torch
 
 from tb_losscurves.recording import arrays
 
+_ONLY_STRINGS = {str}
+
 
 def as_ids(ids: Any) -> Any:
     """A flat copy of `ids`."""
@@ -17,9 +19,14 @@ def as_ids(ids: Any) -> Any:
     elif isinstance(ids, str | os.PathLike):
         return as_ids([ids])
     elif isinstance(ids, list | tuple) and ids and isinstance(ids[0], str | os.PathLike):
-        if not all(isinstance(one, str | os.PathLike) for one in ids):
-            raise TypeError("ids mix strings with other things. Make them all integers or all strings.")
-        return pa.array([os.fspath(one) for one in ids], pa.string())
+        try:
+            return pa.array(
+                ids if _ONLY_STRINGS.issuperset(map(type, ids)) else map(os.fspath, ids), pa.string()
+            )
+        except TypeError:
+            raise TypeError(
+                "ids mix strings with other things. Make them all integers or all strings."
+            ) from None
     else:
         given, ids = ids, np.asarray(ids)
         if (

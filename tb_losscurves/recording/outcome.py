@@ -20,6 +20,7 @@ class Pairs(NamedTuple):
     are_classes: bool
     classes: int | None
     are_all: bool
+    losses: np.ndarray | None = None
 
 
 @dataclass(slots=True)
@@ -117,7 +118,9 @@ def _predict(kind: Kind, columns: Columns, share: Share) -> Pairs | None:
 
     are_classes = kind is not Kind.VALUES
     if "target" in columns and "prediction" in columns:
-        return Pairs(columns["target"], columns["prediction"], are_classes, share.form.classes, True)
+        return Pairs(
+            columns["target"], columns["prediction"], are_classes, share.form.classes, True, columns["loss"]
+        )
     if kind is Kind.LOSS_ONLY or share.pairs is None:
         return None
     targets, predictions = share.pairs

@@ -74,9 +74,9 @@ def _values(block: Batch, form: Form, ignore_index: int) -> Reduced:
 
 
 def _dense_classes(block: Batch, form: Form, ignore_index: int) -> Reduced:
-    rows, xp = len(block.outputs), namespace(block.outputs)
-    target = block.targets.argmax(form.class_dim) if form.soft else cast(block.targets, "int64")
-    prediction = block.outputs if form.class_dim is None else block.outputs.argmax(form.class_dim)
+    rows, xp, dim = len(block.outputs), namespace(block.outputs), form.class_dim or 0
+    target = cast(arrays.argmax(block.targets, dim) if form.soft else block.targets, "int64")
+    prediction = block.outputs if not dim else arrays.argmax(block.outputs, dim)
     target, prediction = target.reshape(rows, -1), prediction.reshape(rows, -1)
     wanted = target != ignore_index
     counted = wanted & (target >= 0)
@@ -108,7 +108,7 @@ def _dense_binary(block: Batch, form: Form, ignore_index: int) -> Reduced:
 
 
 def _count(flags: Array) -> Array:
-    return cast(flags.sum(1), "int32")
+    return flags.sum(1, dtype=namespace(flags).int32)
 
 
 _REDUCERS = {

@@ -152,6 +152,12 @@ def test_the_most_confused_classes_are_the_ones_shown():
     assert _count(targets, predictions, shown)[shown == 700, :-1][0, shown == 912] == 5
 
 
+def test_equal_confusions_are_ranked_by_loss():
+    targets = np.arange(500)
+    shown, _ = _choose_classes(targets, targets + 500, 1000, losses=targets.astype(float))
+    assert shown.tolist() == [*range(490, 500), *range(990, 1000)]
+
+
 def test_figures_ignore_the_users_style_and_take_names_as_text(make_log):
     def figure(name):
         with make_log(name, figure_every=1, class_names={r"$\bad{$": 0, "猫\n": 1, "c": 3}) as log:

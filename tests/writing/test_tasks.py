@@ -98,7 +98,7 @@ def test_tokens_of_varying_length(make_log, classes_last, reduction, ignored):
 
 def test_pixels_that_the_criterion_ignored_need_no_option(log):
     logits, targets = torch.randn(3, 5, 8, 6), torch.randint(5, (3, 8, 6), dtype=torch.uint8)
-    targets[:, :3] = 255
+    targets[:, :3], logits[0, 1:] = 255, 0  # and some ties
     losses = functional.cross_entropy(logits, targets.long(), ignore_index=255, reduction="none")
     log.add_batch("val", losses, logits, targets)
     result = log.end_epoch()["val"]

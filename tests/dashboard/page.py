@@ -87,7 +87,7 @@ class Tab:
 
     def click_at(self, title, x, y):
         place = self.pixel(title, x, y)
-        self.page.mouse.move(*place, steps=2)
+        self.page.mouse.move(*place)  # Plotly takes a click to be on the point that it last saw hovered.
         expect(self.chart(title).locator(".hovertext")).to_have_count(1)
         self.page.mouse.click(*place)
 

@@ -190,7 +190,7 @@ def test_other_kinds_of_run_and_names_that_look_like_markup(open_tab, tmp_path):
         expect(tab(".problems")).to_contain_text("events.out.tfevents.1.host")
         expect(tab.chart(f"Best val loss against {MARKUP}").locator(".xtitle")).to_have_text(MARKUP)
         assert f"{run} · val" in ElementTree.fromstring(tab.export("Loss", "SVG")).itertext()
-        tab.page.mouse.move(*tab.pixel("Loss", 1, 0.3), steps=2)
+        tab.page.mouse.move(*tab.pixel("Loss", 1, 0.3))
         expect(tab.chart("Loss").locator(".hoverlayer")).to_contain_text(f"{run} · val")
 
         tab.view("Samples")

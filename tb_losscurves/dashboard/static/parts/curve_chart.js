@@ -67,7 +67,9 @@ export class CurveChart extends Chart {
       others.length ? ask("outlines", common) : NO_CURVES,
     ]).then(([own, outlines]) => {
       if (own.curves.length || outlines.curves.some((curve) => others.includes(curve.run))) return [own, outlines];
-      throw new Error(runs.length ? `No run on show has ${title} for these phases and this axis.` : "Tick a run in the leaderboard.");
+      throw new Error(
+        runs.length ? `No run on show has ${title} for these phases and this axis.` : "Tick a run in the leaderboard.",
+      );
     });
     const { clip, smoothing, superseded } = state.curves;
     const options = { runs, others, dashes, axis, zoom, log, clip, smoothing, superseded, grouped };
@@ -116,7 +118,10 @@ export class CurveChart extends Chart {
     const data = [
       ...(grey.length ? [otherRunsTrace(grey, look)] : []),
       // Bands and raw lines go beneath all the main lines, and the best run goes on top.
-      ...curves.toReversed().flatMap((curve) => curveTraces(curve, look)).sort((a, b) => a.showlegend - b.showlegend),
+      ...curves
+        .toReversed()
+        .flatMap((curve) => curveTraces(curve, look))
+        .sort((a, b) => a.showlegend - b.showlegend),
       ...markTraces(curves, look),
     ];
     return { data, layout, caption: caption(curves, options, range !== null, outlines.note) };

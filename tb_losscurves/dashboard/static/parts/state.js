@@ -3,6 +3,7 @@
 export const state = {
   view: "curves",
   colours: [],
+  groupColours: [],
   curves: {
     ticked: null,
     tickedGroups: null,

@@ -47,8 +47,8 @@ export function applyTheme(dark) {
 let onShow = new Map();
 
 /** Give colours to the runs on show. A run keeps its colour unless another on show has it and one is free. */
-export function assignColours(names) {
-  const slots = new Map(state.colours);
+export function assignColours(names, kind = "colours") {
+  const slots = new Map(state[kind]);
   const uses = new Array(RUN_COLOURS).fill(0);
   const waiting = [];
   for (const name of names) {
@@ -65,7 +65,7 @@ export function assignColours(names) {
     uses[slot]++;
   }
   onShow = new Map(names.map((name) => [name, slots.get(name)]));
-  state.colours = [...slots];
+  state[kind] = [...slots];
   if (waiting.length) save();
 }
 

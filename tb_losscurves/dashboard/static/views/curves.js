@@ -79,7 +79,7 @@ export function curvesView() {
     const rows = matching(all, chosen.filter);
     const shown = shownRows(rows, grouped ? chosen.tickedGroups : chosen.ticked, overview.limits.runs);
     const names = shown.map((row) => row.name);
-    assignColours(names);
+    assignColours(names, grouped ? "groupColours" : "colours");
 
     const known = new Map(overview.metrics.map((metric) => [metric.name, metric.phases]));
     const saved = chosen.metrics?.filter((metric) => known.has(metric));

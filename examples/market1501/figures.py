@@ -24,10 +24,11 @@ class Match(NamedTuple):
 
 def cmc_figure(scores: Scores) -> Figure:
     figure, (axes,) = new_figure(1, f"Cumulative matching, {len(scores.query):,} queries")
+    figure.set_dpi(100)  # TensorBoard shrinks a larger picture without smoothing
     ranks = range(1, RANKS_SHOWN + 1)
     axes.plot(ranks, [scores.rank(k) for k in ranks], color=COLOURS[0], marker="o", markersize=3)
     for k in (1, 5, 10):
-        axes.annotate(f"{scores.rank(k):.1%}", (k, scores.rank(k)), (6, -9), textcoords="offset points")
+        axes.annotate(f"{scores.rank(k):.1%}", (k, scores.rank(k)), (6, -12), textcoords="offset points")
     label_axes(axes, "Rank", "Queries matched by this rank")
     axes.set_xticks([1, *range(5, RANKS_SHOWN + 1, 5)])
     axes.set_ylim(max(0, scores.rank(1) - 0.05), 1.005)

@@ -1,15 +1,11 @@
-"""All runs' points as one tidy table, and CSV that is safe to open in a spreadsheet."""
+"""Writing runs' points to a file, and CSV that is safe to open in a spreadsheet."""
 
 from __future__ import annotations
 
-import csv
 import io
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from tb_losscurves.analysis.points import CURVE_COLUMNS, points_frame
 
@@ -20,23 +16,6 @@ if TYPE_CHECKING:
     from tb_losscurves.analysis.run import Run
 
 _FORMULA_START = r"^(?:[\t\r\n]|\s*[-=+@＝＋－＠])"
-_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
-
-
-def spreadsheet_text(text: str) -> str:
-    """The text, behind an apostrophe if a spreadsheet would take it for a formula."""
-    is_risky = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(_FORMULA_STARTS)
-    return f"'{text}" if is_risky else text
-
-
-def safe_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """CSV in which no text can become a formula. A DataFrame's rows are `itertuples(index=False)`."""
-    buffer = io.StringIO()
-    # Quoting all text also stops a `;` or a tab from starting a new cell where those are the separator.
-    writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(_cell, columns))
-    writer.writerows(map(_cell, row) for row in rows)
-    return buffer.getvalue()
 
 
 def csv_bytes(table: pd.DataFrame | pa.Table) -> bytes:
@@ -63,14 +42,6 @@ def csv_bytes(table: pd.DataFrame | pa.Table) -> bytes:
     names = inert(pa.array(table.column_names, pa.string())).to_pylist()
     pyarrow.csv.write_csv(pa.table(columns, names), buffer)
     return buffer.getvalue()
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or isinstance(value, int | float):
-        return None if isinstance(value, float) and math.isnan(value) else value
-    return spreadsheet_text(str(value))
 
 
 def write_points(runs: Iterable[Run], path: Path, *, superseded: bool = False) -> int:

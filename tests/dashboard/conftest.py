@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 
@@ -35,7 +36,14 @@ def browser():
 
 
 @pytest.fixture
-def open_tab(browser):
+def serve():
+    """Starts a TensorBoard. `open_tab` depends on this so that pages close before their server stops."""
+    with ExitStack() as servers:
+        yield lambda *flags: servers.enter_context(tensorboard(*flags))
+
+
+@pytest.fixture
+def open_tab(browser, serve):
     """Opens a TensorBoard's tab or a report. The test fails if the page logs an error or leaves its server."""
     tabs = []
 

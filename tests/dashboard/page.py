@@ -41,7 +41,9 @@ class Tab:
         self.page.locator("app-header-reload button").click()
 
     def view(self, name):
+        previous = self.frame.wait_for_selector("main > .view")
         self.frame.get_by_role("tab", name=name).click()
+        previous.wait_for_element_state("hidden")
 
     def control(self, label):
         return self.frame.get_by_label(label, exact=True)

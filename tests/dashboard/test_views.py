@@ -11,7 +11,6 @@ from PIL import Image
 from playwright.sync_api import expect
 from scipy.stats import binomtest
 
-from tests.dashboard.browser import tensorboard
 from tests.dashboard.helpers import MARKUP, losses, write_classifier, write_losses, write_regression
 
 TUNED_BEST = float(losses(2, [30, 33]).mean())
@@ -140,41 +139,39 @@ def test_samples_predictions_and_comparison(open_tab, sweep_address):
     expect(tiles.first).to_have_text("2")
 
 
-def test_a_loss_that_blew_up_does_not_flatten_the_rest(open_tab, tmp_path):
+def test_a_loss_that_blew_up_does_not_flatten_the_rest(open_tab, serve, tmp_path):
     for name, means in {"calm": [2, 1, 0.5], "large": [60, 9, 3], "wild": [2, 1, 1e9]}.items():
         write_losses(tmp_path / name, [[mean] for mean in means])
-    with tensorboard("--logdir", tmp_path) as address:
-        tab = open_tab(address)
-        tab.wait_for("Loss", "60 < layout.yaxis.range[1] && layout.yaxis.range[1] < 100")
-        tab.control("Cut off losses that blew up").uncheck()
-        tab.wait_for("Loss", "layout.yaxis.range[1] > 1e9")
+    address = serve("--logdir", tmp_path)
+    tab = open_tab(address)
+    tab.wait_for("Loss", "60 < layout.yaxis.range[1] && layout.yaxis.range[1] < 100")
+    tab.control("Cut off losses that blew up").uncheck()
+    tab.wait_for("Loss", "layout.yaxis.range[1] > 1e9")
 
 
-def test_follows_training_and_keeps_the_zoom(open_tab, tmp_path):
-    with tensorboard("--logdir", tmp_path, "--load_fast=false", "--path_prefix=/some/where") as address:
-        tab = open_tab(address)
-        expect(tab("main")).to_contain_text("No runs with curves yet")
-        write_losses(tmp_path / "run", [[2 / (1 + epoch)] for epoch in range(10)])
-        tab.reload_data()
-        start, end = tab.pixel("Loss", 2, 1), tab.pixel("Loss", 6, 1)
-        tab.page.mouse.move(*start)
-        tab.page.mouse.down()
-        tab.page.mouse.move(*end, steps=4)
-        tab.page.mouse.up()
-        tab.wait_for("Loss", "data[0].x.length < 10")
+def test_follows_training_and_keeps_the_zoom(open_tab, serve, tmp_path):
+    address = serve("--logdir", tmp_path, "--load_fast=false", "--path_prefix=/some/where")
+    tab = open_tab(address)
+    expect(tab("main")).to_contain_text("No runs with curves yet")
+    write_losses(tmp_path / "run", [[2 / (1 + epoch)] for epoch in range(10)])
+    tab.reload_data()
+    start, end = tab.pixel("Loss", 2, 1), tab.pixel("Loss", 6, 1)
+    tab.page.mouse.move(*start)
+    tab.page.mouse.down()
+    tab.page.mouse.move(*end, steps=4)
+    tab.page.mouse.up()
+    tab.wait_for("Loss", "data[0].x.length < 10")
 
-        write_losses(tmp_path / "run", [[0.01], [float("nan")]], resume=True)
-        tab.reload_data()
-        expect(tab(".findings")).to_contain_text("non-finite")
-        assert tab.chart("Loss").evaluate("(plot) => plot.layout.xaxis.range") == pytest.approx(
-            [2, 6], abs=0.05
-        )
-        tab.press("Reset zoom")
-        tab.wait_for("Loss", "data[0].x.length === 12 && layout.xaxis.range[1] >= 11")
-        assert tab.named("Loss")["NaN or infinite"]["x"] == [11]
+    write_losses(tmp_path / "run", [[0.01], [float("nan")]], resume=True)
+    tab.reload_data()
+    expect(tab(".findings")).to_contain_text("non-finite")
+    assert tab.chart("Loss").evaluate("(plot) => plot.layout.xaxis.range") == pytest.approx([2, 6], abs=0.05)
+    tab.press("Reset zoom")
+    tab.wait_for("Loss", "data[0].x.length === 12 && layout.xaxis.range[1] >= 11")
+    assert tab.named("Loss")["NaN or infinite"]["x"] == [11]
 
 
-def test_other_kinds_of_run_and_names_that_look_like_markup(open_tab, tmp_path):
+def test_other_kinds_of_run_and_names_that_look_like_markup(open_tab, serve, tmp_path):
     ids = [f"{MARKUP}{number:02d}" for number in range(60)]
     names = [MARKUP, "=1+1", "fox"]
     write_classifier(tmp_path / "a/one", [1, 2], [0], ids=ids, class_names=names, hparams={MARKUP: MARKUP})
@@ -184,28 +181,28 @@ def test_other_kinds_of_run_and_names_that_look_like_markup(open_tab, tmp_path):
     (tmp_path / "b/broken/events.out.tfevents.1.host").write_bytes(b"not an event file" * 9)
     prefix = "<i>%{x}&lt;"
     run = f"{prefix}/one"
-    with tensorboard("--logdir_spec", f"{prefix}:{tmp_path / 'a'},b:{tmp_path / 'b'}") as address:
-        tab = open_tab(address)
-        expect(tab(".leaderboard .name")).to_have_text([run, f"{prefix}/no-ids", "b/line"])
-        expect(tab(".problems")).to_contain_text("events.out.tfevents.1.host")
-        expect(tab.chart(f"Best val loss against {MARKUP}").locator(".xtitle")).to_have_text(MARKUP)
-        assert f"{run} · val" in ElementTree.fromstring(tab.export("Loss", "SVG")).itertext()
-        tab.page.mouse.move(*tab.pixel("Loss", 1, 0.3))
-        expect(tab.chart("Loss").locator(".hoverlayer")).to_contain_text(f"{run} · val")
+    address = serve("--logdir_spec", f"{prefix}:{tmp_path / 'a'},b:{tmp_path / 'b'}")
+    tab = open_tab(address)
+    expect(tab(".leaderboard .name")).to_have_text([run, f"{prefix}/no-ids", "b/line"])
+    expect(tab(".problems")).to_contain_text("events.out.tfevents.1.host")
+    expect(tab.chart(f"Best val loss against {MARKUP}").locator(".xtitle")).to_have_text(MARKUP)
+    assert f"{run} · val" in ElementTree.fromstring(tab.export("Loss", "SVG")).itertext()
+    tab.page.mouse.move(*tab.pixel("Loss", 1, 0.3))
+    expect(tab.chart("Loss").locator(".hoverlayer")).to_contain_text(f"{run} · val")
 
-        tab.view("Samples")
-        expect(tab(".cards .id").first).to_have_text(ids[0])
-        assert "'=1+1" in tab.download(tab("text=Download CSV")).decode()
-        tab.press(f"{prefix}/no-ids")
-        expect(tab(".suspects")).to_contain_text("has no sample ids")
-        tab.view("Compare two runs")
-        expect(tab("main .notice")).to_contain_text("ids")
+    tab.view("Samples")
+    expect(tab(".cards .id").first).to_have_text(ids[0])
+    assert "'=1+1" in tab.download(tab("text=Download CSV")).decode()
+    tab.press(f"{prefix}/no-ids")
+    expect(tab(".suspects")).to_contain_text("has no sample ids")
+    tab.view("Compare two runs")
+    expect(tab("main .notice")).to_contain_text("ids")
 
-        tab.view("Predictions")
-        expect(tab.chart(f"{run}, epoch 1").locator(".ytick").first).to_have_text(MARKUP)
-        expect(tab("body :is(img, i, b)")).to_have_count(0)
-        tab.control("Add run").select_option("b/line")
-        tab.control("Output").select_option("Output 1")
-        tab.wait_for("b/line, epoch 2", "data[1].x[19] === 4 && data[1].y[19] === 24")
-        tab.click_at("b/line, epoch 2", 4, 24)
-        expect(tab("dialog h2").first).to_have_text("Sample 19")
+    tab.view("Predictions")
+    expect(tab.chart(f"{run}, epoch 1").locator(".ytick").first).to_have_text(MARKUP)
+    expect(tab("body :is(img, i, b)")).to_have_count(0)
+    tab.control("Add run").select_option("b/line")
+    tab.control("Output").select_option("Output 1")
+    tab.wait_for("b/line, epoch 2", "data[1].x[19] === 4 && data[1].y[19] === 24")
+    tab.click_at("b/line, epoch 2", 4, 24)
+    expect(tab("dialog h2").first).to_have_text("Sample 19")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -159,14 +160,14 @@ class EventFile:
     def _scalars_of(self, event: Any) -> list[tuple[str, float]]:
         """The event's free-standing scalars. Its journal entry and hyperparameters are kept on the way."""
         scalars, entry = [], None
-        for value in event.summary.value:
+        for value in event.summary.value[:]:  # Slicing a repeated field is quicker than iterating it.
             kind = value.WhichOneof("value")
             if kind == "simple_value":
                 scalars.append((value.tag, value.simple_value))
             elif kind == "histo":
                 continue
             elif value.tag == tags.JOURNAL:
-                entry = EpochEntry.decode(b"".join(value.tensor.string_val))
+                entry = EpochEntry.decode(b"".join(value.tensor.string_val[:]))
             elif value.tag in HPARAMS_TAGS:
                 self._hparams = self._hparams | hparams_in_summary(value)
             elif kind == "tensor" and (number := _tensor_scalar(value)) is not None:
@@ -177,11 +178,17 @@ class EventFile:
             raise ValueError("the journal entry is not that of its event")
         others, errors = dict(scalars), {}
         for phase in entry.phases:
-            others.pop(tags.tag(tags.LOSS, phase), None)
-            if (error := others.pop(tags.tag(tags.TOP1_ERROR, phase), None)) is not None:
+            loss_tag, error_tag = _standard_tags(phase)
+            others.pop(loss_tag, None)
+            if (error := others.pop(error_tag, None)) is not None:
                 errors[phase] = error
         self._epochs.append(LoggedEpoch(entry, event.wall_time, errors))
         return list(others.items())
+
+
+@lru_cache(maxsize=2**12)
+def _standard_tags(phase: str) -> tuple[str, str]:
+    return tags.tag(tags.LOSS, phase), tags.tag(tags.TOP1_ERROR, phase)
 
 
 # TensorProto's number for each numeric type, with its list field and its layout as raw bytes.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tb_losscurves.analysis.diff import diff
     from tb_losscurves.analysis.leaderboard import leaderboard
-    from tb_losscurves.analysis.loading import load_run, load_runs
+    from tb_losscurves.analysis.loading import RunCollection, load_run, load_runs
     from tb_losscurves.analysis.run import Run
     from tb_losscurves.logger import LossLogger
     from tb_losscurves.recording.summary import EpochSummary, PhaseSummary
@@ -17,6 +17,7 @@ _HOMES = {
     "LossLogger": "logger",
     "PhaseSummary": "recording.summary",
     "Run": "analysis.run",
+    "RunCollection": "analysis.loading",
     "diff": "analysis.diff",
     "leaderboard": "analysis.leaderboard",
     "load_run": "analysis.loading",
@@ -27,6 +28,7 @@ __all__ = [
     "LossLogger",
     "PhaseSummary",
     "Run",
+    "RunCollection",
     "diff",
     "leaderboard",
     "load_run",

@@ -59,7 +59,7 @@ class LossCurvesCallback(TrainerCallback):
         } | self._options
         saved: Any = state.stateful_callbacks
         if state.global_step and _STATE_KEY in saved:
-            log = LossLogger(saved[_STATE_KEY]["log_dir"], **options | {"resume": True})
+            log = LossLogger(saved[_STATE_KEY]["log_dir"], **dict(options, resume=True))
         else:
             log = LossLogger(self._log_dir, **options)
         saved[_STATE_KEY] = {"log_dir": log.log_dir}

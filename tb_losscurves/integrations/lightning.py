@@ -59,7 +59,7 @@ class LossCurvesCallback(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         options: dict[str, Any] = {"hparams": dict(pl_module.hparams)} | self._options
         if self._run_folder is not None and trainer.global_step:
-            log = LossLogger(self._run_folder, **options | {"resume": True})
+            log = LossLogger(self._run_folder, **dict(options, resume=True))
         else:
             log = LossLogger(self._log_dir, **options)
         self._run_folder = log.log_dir

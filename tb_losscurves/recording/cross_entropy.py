@@ -22,7 +22,7 @@ def cross_entropy_by_position(loss: Tensor, logits: Tensor, targets: Tensor, set
     if log_probabilities is not None:
         return _from_log_probabilities(log_probabilities, targets, settings)
     rows = max(1, (_HOST_CHUNK if logits.is_cpu else _DEVICE_CHUNK) * len(logits) // logits.numel())
-    options = settings._asdict() | {"reduction": "none"}
+    options: dict[str, Any] = {**settings._asdict(), "reduction": "none"}
     if rows >= len(logits):
         return cross_entropy(logits, targets, **options)
     chunks = zip(logits.split(rows), targets.split(rows), strict=True)

@@ -5,7 +5,8 @@ Sample files are written before the event that points to them, so curves and sam
 
 import json
 from collections.abc import Iterable
-from typing import NamedTuple, get_type_hints
+from itertools import product
+from typing import NamedTuple, get_args, get_type_hints
 
 from tb_losscurves.storage.folder import FormatError
 
@@ -22,7 +23,8 @@ class PhaseEntry(NamedTuple):
     partial: str | None = None  # says which ranks are missing, where the numbers cover only some
 
 
-_FIELD_TYPES = tuple(get_type_hints(PhaseEntry).values())
+_SOUND_ROWS = set(product(*(get_args(hint) or [hint] for hint in get_type_hints(PhaseEntry).values())))
+_parse = json.JSONDecoder().raw_decode
 
 
 class EpochEntry(NamedTuple):
@@ -35,15 +37,18 @@ class EpochEntry(NamedTuple):
 
     @classmethod
     def decode(cls, payload: bytes) -> "EpochEntry":
+        """Runs for every epoch of every run that is opened, so it avoids Python-level constructors."""
         try:
-            epoch, serial, phases = json.loads(payload)
-            entry = cls(epoch, serial, {name: PhaseEntry(*row) for name, row in phases.items()})
+            (epoch, serial, phases), _ = _parse(payload.decode())
+            is_sound = type(epoch) is type(serial) is int and 0 <= epoch < 1 << 63 and 0 <= serial < 1 << 63
+            for name, row in phases.items():
+                is_sound = is_sound and tuple(map(type, row)) in _SOUND_ROWS
+                phases[name] = tuple.__new__(PhaseEntry, row)
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise FormatError(f"damaged journal entry: {error}") from error
-        is_sound = type(epoch) is type(serial) is int and 0 <= epoch < 1 << 63 and 0 <= serial < 1 << 63
-        if not (is_sound and all(all(map(isinstance, row, _FIELD_TYPES)) for row in entry.phases.values())):
-            raise FormatError("damaged journal entry: a field has the wrong type")
-        return entry
+        if not is_sound:
+            raise FormatError("damaged journal entry: a field is missing or has the wrong type")
+        return tuple.__new__(cls, (epoch, serial, phases))
 
 
 def current_epochs(entries: Iterable[EpochEntry]) -> dict[str, dict[int, PhaseEntry]]:

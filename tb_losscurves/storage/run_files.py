@@ -33,18 +33,21 @@ class QueuedEpoch:
     preview_files: dict[str, int] = field(default_factory=dict)
 
     def encode(self) -> Record:
-        entries = {
-            phase: PhaseEntry(
+        entries = {}
+        for phase, record in self.phases.items():
+            file, start, rows = self.placed.get(phase) or (None, 0, 0)
+            previews = self.preview_files.get(phase)
+            entries[phase] = PhaseEntry(
                 record.count,
                 record.loss,
                 record.task,
                 record.classes,
-                *self.placed.get(phase, (None, 0, 0)),
-                self.preview_files.get(phase),
+                file,
+                start,
+                rows,
+                previews,
                 record.partial,
             )
-            for phase, record in self.phases.items()
-        }
         event = epoch_event(EpochEntry(self.epoch, self.serial, entries), self.phases, self.wall_time)
         return Record("", frame(event.SerializeToString()))
 

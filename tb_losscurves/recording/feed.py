@@ -65,7 +65,8 @@ class Feed:
         self._flattened: bool | None = None
         self._is_routine = False
         self._waiting = WaitingCalls()
-        self._gives_ids = self._placeholders = self._needs_proof = self._misaligned = False
+        self._gives_ids = self._placeholders = self._began_late = False
+        self._needs_proof = self._misaligned = False
 
     def add(self, batch: Batch, ids: Any, hints: Hints, tracked: TrackedBatch) -> None:
         self.catch_up()
@@ -147,8 +148,8 @@ class Feed:
             share.columns.pop("id", None)
             share.per_sample &= not self._flattened
             share.notes.append(
-                f"The {self.recorder.phase!r} samples are stored without ids, because {reason}. The curves are "
-                "not affected. For each sample's history, pass ids= to add_batch."
+                f"The {self.recorder.phase!r} samples are stored without ids, because {reason}. For each "
+                "sample's history, call add_batch with ids=."
             )
         elif self._placeholders:
             share.columns.pop("id", None)
@@ -164,7 +165,7 @@ class Feed:
         self._gives_ids = ids is None and tracked.origin.ids is not None
         self._placeholders = ids is None and not self._gives_ids
         # Losses that first arrive with a later batch may come from a loop that fetches ahead.
-        self._needs_proof = tracked.number == 1
+        self._began_late = tracked.number == 1
         self.previewer = tracked.previewer if self._gives_ids else None
 
     def _unflatten(self, batch: Batch, rows: int, size: int) -> Batch:
@@ -197,6 +198,8 @@ class Feed:
         if len({id(tap.dataset) for tap in self._taps}) > 1:
             return "the phase was fed from several data sets"
         orders = {check.order() for check in self._checks}
+        if self._began_late and orders != {Order.SAME}:
+            return "the loop seems to fetch a batch ahead, which also hides its last batch from watch"
         if self._misaligned or Order.PERMUTED in orders or (self._needs_proof and orders != {Order.SAME}):
             return "the losses do not line up with the rows of the loader's batches"
         return None

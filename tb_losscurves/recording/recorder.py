@@ -88,7 +88,7 @@ class Recorder:
                 self.give_up(
                     tracked,
                     "a watched loss was computed more than once on one batch, as with mixup or auxiliary "
-                    "heads, and only your loop knows how they combine",
+                    "heads or a loop that fetches ahead, and only your loop knows how they combine",
                 )
 
     def put_off(self, tracked: TrackedBatch, *call: Any) -> bool:

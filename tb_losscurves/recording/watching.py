@@ -31,7 +31,9 @@ class Watcher:
             )
         if isinstance(criterion, _WatchedFunction) and criterion.watcher is self:
             return criterion
-        reader = Criterion(criterion, self._recorder.hints)
+        reader = Criterion(
+            getattr(criterion, "_orig_mod", criterion), self._recorder.hints
+        )  # under torch.compile
         if not isinstance(criterion, nn.Module):
             return cast(Watched, _WatchedFunction(criterion, self, reader))
         if not any(

@@ -257,6 +257,13 @@ def test_autocast_scaler_and_compile(log, as_function):
     assert (result.loss, result.count) == (approx(total), 20)
 
 
+def test_a_compiled_criterion(log):
+    criterion = log.watch(torch.compile(nn.CrossEntropyLoss(WEIGHT), backend="eager"))
+    for x, y in log.track(loader(SCORES, CLASSES), "train"):
+        criterion(x.requires_grad_(), y).backward()
+    assert log.end_epoch()["train"].loss == approx(functional.cross_entropy(SCORES, CLASSES, WEIGHT).item())
+
+
 def test_copies_are_unwatched_and_close_removes_the_hook(log):
     module, function = nn.CrossEntropyLoss(), log.watch(functional.cross_entropy)
     assert log.watch(log.watch(module)) is module

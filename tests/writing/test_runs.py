@@ -94,7 +94,7 @@ def test_close_ends_the_open_epoch_but_an_exception_does_not(make_log):
 
 def test_forgetting_close(tmp_path):
     code = """
-        import multiprocessing, tb_losscurves
+        import gc, multiprocessing, tb_losscurves
         def train(name):
             log = tb_losscurves.LossLogger(name)
             log.add_batch("val", [1.0], [1.0], [1.0])
@@ -105,7 +105,7 @@ def test_forgetting_close(tmp_path):
         if multiprocessing.get_start_method() == "fork":
             child = multiprocessing.Process(target=train, args=("child",))
             child.start(), child.join()
-        train("collected"), kept.clear()
+        train("collected"), kept.clear(), gc.collect()
         train("exit")
     """
     run_code(code, tmp_path)

@@ -58,10 +58,10 @@ class LossCurvesCallback(TrainerCallback):
             "hparams": {name: getattr(args, name) for name in _HPARAMS}
         } | self._options
         saved: Any = state.stateful_callbacks
+        log_dir = self._log_dir
         if state.global_step and _STATE_KEY in saved:
-            log = LossLogger(saved[_STATE_KEY]["log_dir"], **dict(options, resume=True))
-        else:
-            log = LossLogger(self._log_dir, **options)
+            log_dir, options["resume"] = saved[_STATE_KEY]["log_dir"], True
+        log = LossLogger(log_dir, **options)
         saved[_STATE_KEY] = {"log_dir": log.log_dir}
         self._steps = Steps(log, [], self._preview)
 

@@ -58,10 +58,10 @@ class LossCurvesCallback(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         options: dict[str, Any] = {"hparams": dict(pl_module.hparams)} | self._options
+        log_dir = self._log_dir
         if self._run_folder is not None and trainer.global_step:
-            log = LossLogger(self._run_folder, **dict(options, resume=True))
-        else:
-            log = LossLogger(self._log_dir, **options)
+            log_dir, options["resume"] = self._run_folder, True
+        log = LossLogger(log_dir, **options)
         self._run_folder = log.log_dir
         self._steps = Steps(log, _criteria(pl_module), self._preview)
 

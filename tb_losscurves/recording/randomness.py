@@ -17,7 +17,7 @@ _SEARCHED_ITEMS = 200  # a longer container holds data, not transforms
 @contextmanager
 def generators_restored(*owners: Any) -> Iterator[None]:
     """Put back the global generators, and those that `owners` or their parts hold."""
-    restorers = [
+    restorers: list[Callable[[], Any]] = [
         partial(random.setstate, random.getstate()),
         partial(np.random.set_state, np.random.get_state()),
         partial(torch.set_rng_state, torch.get_rng_state()),
@@ -36,7 +36,8 @@ def _held_generators(value: Any, depth: int, seen: set[int]) -> Iterator[Callabl
     if isinstance(value, np.random.Generator):
         yield partial(setattr, value.bit_generator, "state", value.bit_generator.state)
     elif isinstance(value, np.random.RandomState | torch.Generator):
-        yield partial(value.set_state, value.get_state())
+        generator: Any = value
+        yield partial(generator.set_state, generator.get_state())
     elif type(value) is random.Random:
         yield partial(value.setstate, value.getstate())
     elif depth and id(value) not in seen:

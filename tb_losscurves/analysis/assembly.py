@@ -10,6 +10,7 @@ from tb_losscurves.analysis.curve import Curve
 from tb_losscurves.analysis.epochs import Series, epochs_beside_journal, epochs_of_other_tools
 from tb_losscurves.analysis.naming import Name, Source, name_sources
 from tb_losscurves.storage import tags
+from tb_losscurves.storage.event_file import launch_of
 from tb_losscurves.storage.event_folder import FolderContents
 from tb_losscurves.storage.event_layout import Part
 from tb_losscurves.storage.event_reader import LoggedEpoch
@@ -39,11 +40,12 @@ def assemble(
     overrides: Mapping[str, Name],
 ) -> dict[Name, Curve]:
     curves = _journal_curves(journal, current)
-    launches: dict[Source, list[np.ndarray]] = defaultdict(list)
+    by_launch: dict[Source, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
     for part, contents in parts:
         for file in contents.files:
             for tag in file.sizes:
-                launches[Source(part, tag)].append(file.points(tag))
+                by_launch[Source(part, tag)][launch_of(file.name)].append(file.points(tag))
+    launches = {source: list(map(_joined, files.values())) for source, files in by_launch.items()}
 
     sources = list(launches)
     names = name_sources(sources, curves.keys(), overrides)
@@ -62,9 +64,13 @@ def assemble(
     return curves
 
 
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate(parts) if len(parts) > 1 else parts[0]
+
+
 def _resolve_restarts(launches: list[np.ndarray], is_ours: bool) -> _Resolved:
     """A step that goes back supersedes the tag's earlier points from that step on."""
-    points = np.concatenate(launches) if len(launches) > 1 else launches[0]
+    points = _joined(launches)
     steps = points["step"]
     goes_back = steps[1:] < steps[:-1]
     if is_ours and len(launches) > 1:

@@ -102,6 +102,18 @@ class Curve:
     def has_epochs(self) -> bool:
         return not np.isnan(self.epochs).any()
 
+    @property
+    def epoch_axis(self) -> np.ndarray:
+        """Points that share an epoch are spread over it, ending at its number, where its validation lies."""
+        if (self.epochs[1:] > self.epochs[:-1]).all():
+            return self.epochs
+        _, first, which, counts = np.unique(
+            self.epochs, return_index=True, return_inverse=True, return_counts=True
+        )
+        if np.median(counts) == 1:
+            return self.epochs
+        return self.epochs - 1 + (np.arange(len(which)) - first[which] + 1) / counts[which]
+
     def point(self, index: int) -> Point:
         epoch = float(self.epochs[index])
         known = None if np.isnan(epoch) else int(epoch) if epoch.is_integer() else epoch

@@ -16,9 +16,11 @@ CONFIDENCE = 0.95
 
 Grouping = bool | str | Sequence[str]
 
-_SEED_IN_NAME = re.compile(r"(?i)[-_/.,]?(?:seed[-_=]?|(?<![a-z0-9])s)[0-9]+")
-_REPEAT_IN_NAME = re.compile(r"(?i)(?:-|[-_/.]?(?:run|rep|trial|version)[-_]?)[0-9]+$")
-_BOOKKEEPING = {
+_SEED_IN_NAME = re.compile(r"(?i)[-_/.,]?(?:(seed)[-_=]?|(?<![a-z0-9])s)([0-9]+)")
+_REPEAT_IN_NAME = re.compile(r"(?i)[-_/.]?(?:run|rep|trial|version)[-_]?[0-9]+$")
+_SIBLING = re.compile(r"-[0-9]+$")
+_LOW_SEEDS = 8  # `s3` is a seed, and `s16` more likely a patch size
+BOOKKEEPING = {
     "run_name",
     "run_id",
     "output_dir",
@@ -64,10 +66,24 @@ def _is_seed(key: str) -> bool:
     return "seed" in spelled[:1] + spelled[-1:] or spelled[-2:] == ("random", "state")
 
 
-def _stem(name: str, run: Run) -> str:
+def _stem(name: str, runs: Mapping[str, Run]) -> str:
     """The name less its seed. `-2` or `version_2` counts as one only where hyperparameters vouch for it."""
-    stem = _SEED_IN_NAME.sub("", name).strip("-_/.")
-    return (_REPEAT_IN_NAME.sub("", name) if stem == name and run.hparams else stem) or "runs"
+    hparams = runs[name].hparams
+
+    def unless_a_seed(match: re.Match[str]) -> str:
+        number = int(match[2])
+        is_recorded = any(value == number and _is_seed(key) for key, value in hparams.items())
+        return "" if match[1] or number < _LOW_SEEDS or is_recorded else match[0]
+
+    stem = _SEED_IN_NAME.sub(unless_a_seed, name).strip("-_/.")
+    if stem == name and hparams:
+        # `baseline-2` is a second `baseline`, while `resnet-18` has no `resnet` beside it.
+        stem = (
+            first
+            if (first := _SIBLING.sub("", name)) != name and first in runs
+            else _REPEAT_IN_NAME.sub("", name)
+        )
+    return stem or "runs"
 
 
 def seed_groups(runs: Mapping[str, Run], by: Grouping = True) -> dict[str, list[str]]:
@@ -77,7 +93,7 @@ def seed_groups(runs: Mapping[str, Run], by: Grouping = True) -> dict[str, list[
     if isinstance(by, bool):
         # Ultralytics' `name` is its folder's, while someone else's may be the model's.
         is_folder_name = all(run.hparams.get("save_dir") for run in runs.values())
-        ignored = {*seeds, *_BOOKKEEPING, *["name"] * is_folder_name}
+        ignored = {*seeds, *BOOKKEEPING, *["name"] * is_folder_name}
         keys = [key for key in differing if key not in ignored]
     else:
         keys = [by] if isinstance(by, str) else list(by)
@@ -92,7 +108,7 @@ def seed_groups(runs: Mapping[str, Run], by: Grouping = True) -> dict[str, list[
         described = ", ".join(f"{key}={value}" for key, value in settings)
         stems = defaultdict(list)
         for name in names:
-            stems[_stem(name, runs[name])].append(name)
+            stems[_stem(name, runs)].append(name)
         # Runs that share a seed, or name none, differ in something unrecorded, which only their names show.
         seed_count = len({tuple(runs[name].hparams.get(key) for key in seeds) for name in names})
         if not isinstance(by, bool):

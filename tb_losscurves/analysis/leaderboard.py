@@ -70,7 +70,7 @@ def standings(
     ranking = choose_ranking(runs.values(), metric, phase, mode)
     keys = differing_hparams(runs.values())
     sign = 1 if ranking.mode == "min" else -1
-    rows = _in_one_unit([_run_row(name, run, ranking, keys) for name, run in runs.items()], ranking)
+    rows = _in_one_unit([_run_row(name, run, ranking, keys) for name, run in runs.items()], runs, ranking)
     if not group:
         rows.sort(key=lambda row: (_nan_last(sign * row.best), _nan_last(row.train_loss)))
         return Standings(ranking, rows, keys)
@@ -151,11 +151,21 @@ def _error_at(errors: Curve | None, ranked: Curve, mode: Mode) -> float:
     )
 
 
-def _in_one_unit(rows: list[RunRow], ranking: Ranking) -> list[RunRow]:
+def _in_one_unit(rows: list[RunRow], runs: Mapping[str, Run], ranking: Ranking) -> list[RunRow]:
     """Where some runs log accuracy in percent and others as a fraction, all become fractions."""
-    if ranking.metric != ACCURACY or not any(row.best <= 1 for row in rows):
+    if ranking.metric != ACCURACY:
         return rows
-    return [row._replace(best=row.best / 100, last=row.last / 100) if row.best > 1 else row for row in rows]
+    in_percent = {
+        name: run.is_in_percent(curve)
+        for name, run in runs.items()
+        if (curve := run.find(ACCURACY, ranking.phase))
+    }
+    if all(in_percent.values()):
+        return rows
+    return [
+        row._replace(best=row.best / 100, last=row.last / 100) if in_percent.get(row.run) else row
+        for row in rows
+    ]
 
 
 def _group_row(label: str, rows: list[RunRow]) -> GroupRow:

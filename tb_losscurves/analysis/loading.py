@@ -125,7 +125,7 @@ class RunCollection:
         for run in sorted(by_folder.values(), key=lambda run: natural_order(run.name)):
             if run.name in runs:
                 run.name = str(run.folder)
-            runs[run.name] = run
+            runs[run.name], run.peers = run, runs.values
         self._by_contents, self.runs = by_contents, runs
 
     def require_runs(self) -> None:
@@ -153,7 +153,12 @@ def _trees(logdirs: tuple[Any, ...]) -> list[_Tree]:
     roots = list({str(root): root for root in map(RunFolder.at, logdirs)}.values())
     # Runs are named from the point at which the folders' paths part.
     shared = len(posixpath.commonprefix([root.path.split("/") for root in roots]))
-    return [_Tree(root, "/".join(root.path.split("/")[shared:]).lstrip("/")) for root in roots]
+    paths = [root.path.split("/")[shared:] for root in roots]
+    if shared <= 1 and len(roots) > 1:  # Whole paths would be long, and tell a report's readers too much.
+        depths = range(1, max(map(len, paths)) + 1)
+        depth = next((n for n in depths if len({tuple(path[-n:]) for path in paths}) == len(paths)), 0)
+        paths = [path[-depth:] for path in paths]
+    return [_Tree(root, "/".join(path).lstrip("/")) for root, path in zip(roots, paths, strict=True)]
 
 
 def load_runs(

@@ -24,13 +24,12 @@ class Side(NamedTuple):
 def read_side(run: Run, phase: str, choice: int | str) -> Side:
     phase = run.resolve_phase(phase)
     Records(run.name, run.store, phase)  # Refuses a phase that has no samples.
-    stored = run.store.stored_epochs(phase)
     remarks: list[str] = []
     chosen_on_itself = False
     if choice == "best":
-        epoch, chosen_on_itself = _best_stored_epoch(run, phase, stored, remarks)
+        epoch, chosen_on_itself = best_stored_epoch(run, phase, remarks)
     elif choice == "last":
-        epoch = stored[-1]
+        epoch = run.store.stored_epochs(phase)[-1]
     elif isinstance(choice, int | np.integer):
         epoch = int(choice)
     else:
@@ -48,6 +47,10 @@ def read_side(run: Run, phase: str, choice: int | str) -> Side:
         rows["right"] = labels["target"] == labels["prediction"]
     elif entry.task == "multilabel" and records.has("wrong"):
         rows["right"] = table["wrong"].to_numpy() == 0
+    if entry.rows < entry.count:
+        remarks.append(
+            f"{run.name} stored {entry.rows:,} of its {entry.count:,} samples, and only those count."
+        )
     if entry.partial:
         remarks.append(f"Epoch {epoch} of {run.name} is partial: {entry.partial}.")
     if not rows["id"].is_unique:
@@ -57,9 +60,9 @@ def read_side(run: Run, phase: str, choice: int | str) -> Side:
     return Side(run, phase, epoch, rows, labels, chosen_on_itself, remarks)
 
 
-def _best_stored_epoch(run: Run, phase: str, stored: list[int], remarks: list[str]) -> tuple[int, bool]:
+def best_stored_epoch(run: Run, phase: str, remarks: list[str]) -> tuple[int, bool]:
     """The checkpoint that a user would keep, and whether this same phase chose it."""
-    validation = run.find(LOSS, VAL)
+    validation, stored = run.find(LOSS, VAL), run.store.stored_epochs(phase)
     if validation is not None and validation.phase != phase and (epoch := validation.best().step) in stored:
         return epoch, False
     curve = run.curve(LOSS, phase)

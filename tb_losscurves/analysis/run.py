@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tb_losscurves.analysis.assembly import assemble
 from tb_losscurves.analysis.curve import Curve, Mode, Point
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 
     from tb_losscurves.storage.sample_reader import SampleStore
 
+_NOT_TRAINING = ("non_finite", "divergence", "not_learning")
+
 
 class Run(SampleQueries):
     """A run as it was when loaded. Everything is worked out on first use and then kept."""
@@ -42,6 +46,7 @@ class Run(SampleQueries):
     ) -> None:
         self.name = name
         self.folder = folder
+        self.peers: Callable[[], Iterable[Run]] = tuple  # the runs that were loaded with this one
         self._parts, self._overrides = parts, overrides
         self._marker = next((contents.marker for _, contents in parts if contents.marker), None)
         names = (self._marker or {}).get("class_names")
@@ -112,7 +117,7 @@ class Run(SampleQueries):
         by_role: dict[str | None, str] = {phase_role(phase): phase for phase in reversed(phases)}
         # A test set that is scored all through training does the job of a validation set.
         tests = [curve for curve in self.series.values() if curve.phase == by_role.get(TEST)]
-        if VAL not in by_role and any(self._logged_epochs or c.steps[0] < c.steps[-1] for c in tests):
+        if VAL not in by_role and any(len(self.journal) == 1 or c.steps[0] < c.steps[-1] for c in tests):
             by_role[VAL] = by_role[TEST]
         return {role: phase for role, phase in by_role.items() if role} | {phase: phase for phase in phases}
 
@@ -131,9 +136,22 @@ class Run(SampleQueries):
         curve = self._logged(TOP1_ERROR, phase) or self._logged(ACCURACY, phase)
         if curve is None:
             return None
-        fractions = curve.values / 100 if (curve.values > 1).any() else curve.values
+        fractions = curve.values / 100 if self.is_in_percent(curve) else curve.values
         is_error = meaning(curve.metric).metric == TOP1_ERROR
         return replace(curve, metric=TOP1_ERROR, values=fractions if is_error else 1 - fractions)
+
+    def is_in_percent(self, curve: Curve) -> bool:
+        """Of an accuracy or an error. A run stuck at 1% looks like one at 100%, until its peers are asked."""
+        if (curve.values > 1).any():
+            return True
+        if self._marker is not None or not (
+            np.ptp(curve.values) == 0 or any(finding.kind in _NOT_TRAINING for finding in self._findings)
+        ):
+            return False
+        alike = (peer.series.get((curve.metric, curve.phase)) for peer in self.peers())
+        return any(
+            other is not None and other.tag == curve.tag and (other.values > 1).any() for other in alike
+        )
 
     def _logged(self, metric: str, phase: str) -> Curve | None:
         return self.series.get((metric, phase)) or self._by_meaning.get((_plain(metric), phase))

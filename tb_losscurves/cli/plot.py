@@ -43,6 +43,10 @@ def _plot(arguments: argparse.Namespace) -> None:
     from tb_losscurves.figures.sweep import plot_against
 
     path = options.output_path(arguments.output, (".png", ".jpg", ".jpeg", ".svg", ".pdf"))
+    if arguments.against and (arguments.group or arguments.x):
+        raise ValueError(
+            "--against draws one point a run and their mean, so it takes neither --group nor --x."
+        )
     runs = options.load(arguments)
     shared = {
         "metrics": arguments.metric,

@@ -112,7 +112,9 @@ def _samples(arguments: argparse.Namespace) -> None:
 
 def _chosen_epoch(run: Run, phase: str, epoch: int | str | None) -> int | None:
     if epoch == "best":
-        return run.best(phase="val" if run.find("loss", "val") else phase).step
+        from tb_losscurves.analysis.pairing import best_stored_epoch
+
+        return best_stored_epoch(run, phase, [])[0] if run.store.stored_epochs(phase) else None
     return epoch if isinstance(epoch, int) else None
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib import colormaps
 
+from tb_losscurves.analysis.confusion import MOST_CLASSES, count_confusions, most_confused
 from tb_losscurves.figures.sketch import GRID, INK, MUTED, Picture, Sketch
 
-MOST_CLASSES = 20
 _NAME_LENGTH = 20
 _RIGHT, _WRONG = colormaps["Blues"], colormaps["Oranges"]
 
@@ -21,16 +21,21 @@ def confusion_figure(
     losses: np.ndarray | None = None,
 ) -> Picture:
     """`losses` decide between pairs of classes that are confused equally often."""
-    shown, present = _choose_classes(targets, predictions, classes, losses)
+    if classes is not None and classes <= MOST_CLASSES:
+        shown, present = np.arange(classes), classes
+    else:
+        shown, present = most_confused(targets, predictions, losses)
+        present = max(present, classes or 0)
+        shown = np.sort(shown) if present <= MOST_CLASSES else shown
     title += f", {np.count_nonzero(targets != predictions):,} wrong"
-    counts = _count(targets, predictions, shown)
+    counts = count_confusions(targets, predictions, shown)
     labels = [_label(number, names) for number in shown.tolist()]
     if present > len(shown):
         title += f"; the {len(shown)} most confused of {present:,} classes"
     columns = [*labels, "other"] if counts[:, -1].any() else labels
 
-    cell = int(np.clip(440 // max(len(shown), 1), 30, 110))
-    longest = 7 * max(map(len, columns), default=0)
+    cell = int(np.clip(440 // len(shown), 30, 110))
+    longest = 7 * max(map(len, columns))
     turned = longest > cell - 4
     left, top = longest + 36, 34
     right, bottom = left + cell * len(columns), top + cell * len(shown)
@@ -58,39 +63,6 @@ def confusion_figure(
         x, y = left + (column + 0.5) * cell, bottom + (6 if turned else 12)
         sketch.text(x, y, label, 11, align=1 if turned else 0.5, colour=MUTED, turned=turned)
     return sketch.picture()
-
-
-def _choose_classes(
-    targets: np.ndarray, predictions: np.ndarray, classes: int | None, losses: np.ndarray | None = None
-) -> tuple[np.ndarray, int]:
-    """The classes to show, in ascending order, and how many there are in all."""
-    if classes is not None and classes <= MOST_CLASSES:
-        return np.arange(classes), classes
-    present = np.union1d(targets, predictions)
-    wrong = targets != predictions
-    ends = [np.searchsorted(present, side[wrong]) for side in (targets, predictions)]
-    pairs, which, counts = np.unique(
-        ends[0] * len(present) + ends[1], return_inverse=True, return_counts=True
-    )
-    cost = counts if losses is None else np.bincount(which, losses[wrong], len(pairs))
-    worst = pairs[np.lexsort((-cost, -counts))[: MOST_CLASSES**2]]
-    ranked = np.column_stack(np.divmod(worst, max(len(present), 1))).ravel().tolist()
-    chosen = list(dict.fromkeys(ranked + list(range(min(len(present), MOST_CLASSES)))))[:MOST_CLASSES]
-    return present[sorted(chosen)], max(classes or 0, len(present))
-
-
-def _count(targets: np.ndarray, predictions: np.ndarray, shown: np.ndarray) -> np.ndarray:
-    """A row for each class shown, with a last column for predictions of any other."""
-    side = len(shown) + 1
-
-    def places(values: np.ndarray) -> np.ndarray:
-        if len(shown) and shown[-1] == len(shown) - 1 and shown[0] == 0:
-            return np.minimum(values.astype(np.uint32), len(shown))
-        return np.where(np.isin(values, shown), np.searchsorted(shown, values), side - 1)
-
-    return np.bincount(places(targets) * side + places(predictions), minlength=side**2).reshape(side, side)[
-        :-1
-    ]
 
 
 def _label(number: int, names: Sequence[str] | None) -> str:

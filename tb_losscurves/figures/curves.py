@@ -117,7 +117,7 @@ def _panels(
             chosen = choose_ranking(runs, metric, _ranked_phase(phases))
             metric, found = chosen.metric, [chosen.phase]
         if found:
-            panels[metric] = found
+            panels[metric] = list(dict.fromkeys(panels.get(metric, []) + found))
     if not panels:
         raise ValueError("No run has a loss or a score to draw. Name a metric.")
     return panels
@@ -134,15 +134,7 @@ def _entries(runs: Mapping[str, Run], ranking: Ranking, group: Grouping) -> list
 
 
 def _positions(curve: Curve, by_epoch: bool) -> np.ndarray:
-    """Points that share an epoch are spread over it, ending at its number, where its validation lies."""
-    if not by_epoch:
-        return curve.steps
-    _, first, which, counts = np.unique(
-        curve.epochs, return_index=True, return_inverse=True, return_counts=True
-    )
-    if np.median(counts) == 1:
-        return curve.epochs
-    return curve.epochs - 1 + (np.arange(len(which)) - first[which] + 1) / counts[which]
+    return curve.epoch_axis if by_epoch else curve.steps
 
 
 def _draw(axes: Axes, curves: Sequence[Curve], by_epoch: bool, **style: Any) -> None:

@@ -18,7 +18,7 @@ from matplotlib.transforms import Affine2D
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 INK, MUTED, GRID = "#212121", "#616161", "#e6e6e6"
-BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"  # Okabe and Ito's
+BLUE, GREEN, RED = "#0072b2", "#009e73", "#d55e00"  # Okabe and Ito's
 
 
 class Picture(NamedTuple):

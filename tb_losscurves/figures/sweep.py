@@ -13,8 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from tb_losscurves.analysis.groups import require_hparams
+from tb_losscurves.analysis.leaderboard import standings
 from tb_losscurves.analysis.loading import Runs, as_runs
-from tb_losscurves.analysis.ranking import choose_ranking
 from tb_losscurves.figures.curves import metric_title
 from tb_losscurves.figures.paper import COLOURS, add_legend, label_axes, new_figure, shortened, use_log_scale
 from tb_losscurves.storage.event_listing import natural_order
@@ -44,11 +44,13 @@ def plot_against(
     for axes, metric in zip(all_axes, panels, strict=True):
         places, is_numeric = _lay_out_x(axes, [run.hparams[hparam] for run in having])
         for phase, colour in zip(lines, cycle(COLOURS)):
-            ranking = choose_ranking(having, metric, phase)
+            ranking, rows, _ = standings(
+                {str(number): run for number, run in enumerate(having)}, metric, phase
+            )
             at_place = defaultdict(list)
-            for run, place in zip(having, places, strict=True):
-                if curve := run.find(ranking.metric, ranking.phase):
-                    at_place[place].append(curve.best(ranking.mode).value)
+            for row in rows:
+                if row.best_step is not None:
+                    at_place[places[int(row.run)]].append(row.best)
             if not at_place:
                 raise ValueError(f"No run that has {hparam!r} has a loss or a score to draw. Name a metric.")
             name = having[0].resolve_phase(ranking.phase)

@@ -9,14 +9,21 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tb_losscurves.storage.folder import RunFolder
 from tb_losscurves.storage.framing import frame
 
-_NAME = re.compile(r"events\.out\.tfevents\.(\d{10})(?:\.losscurves\.(\d{6}))?")
+_NAME = re.compile(r"events\.out\.tfevents\.(\d{10})(?:\.losscurves\.(\d{6})\.([0-9a-f]{8}))?")
 _REMOTE_FILE_BYTES = 1 << 20  # object stores cannot append, so each write sends the whole file again
+
+
+def launch_of(file_name: str) -> str:
+    """Equal for the files that one launch wrote in turn."""
+    return (match[3] if (match := _NAME.match(file_name)) else None) or file_name
 
 
 class EventFile:
     def __init__(self, folder: RunFolder, suffix: str) -> None:
         self._folder, self._suffix = folder, suffix
         self._path: str | None = None
+        # Tells this launch from others, a new run in a folder of the same name among them.
+        self._token = os.urandom(4).hex()
         self._size = 0
         self._remote_content = b""
 
@@ -52,8 +59,7 @@ class EventFile:
             if match := _NAME.match(name):
                 stamp = max(stamp, int(match[1]) + (match[2] is None))
                 launch = max(launch, int(match[2] or -1) + 1)
-        # The random part tells this file from that of a new run in a folder of the same name.
-        name = f"events.out.tfevents.{stamp}.losscurves.{launch:06d}.{os.urandom(4).hex()}{self._suffix}"
+        name = f"events.out.tfevents.{stamp}.losscurves.{launch:06d}.{self._token}{self._suffix}"
         self._path = self._folder.file(name)
         self._header = frame(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
         self._size, self._remote_content = 0, b""

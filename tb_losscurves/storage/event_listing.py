@@ -85,7 +85,8 @@ def _local_files(root: str, problems: list[str]) -> Iterator[tuple[str, Stamp]]:
             for name, entry in entries.items():
                 if not entry.is_dir():
                     if _is_wanted(name) and entry.is_file():
-                        yield f"{folder}/{name}", _stamp(entry.stat())
+                        # On Windows, entry.stat() lags behind a file that is held open.
+                        yield f"{folder}/{name}", _stamp(os.stat(entry.path))
                 elif name in _NEVER_LOGS or (name in _RUN_TABLES and MARKER in entries):
                     continue
                 elif entry.is_symlink():

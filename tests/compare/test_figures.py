@@ -84,3 +84,9 @@ def test_a_metric_against_a_hyperparameter(tmp_path):
         (COLOURS[0], "None"): [[0.001, 3], [0.1, 1], [0.1, 2]],
         (COLOURS[0], "-"): [[0.001, 3], [0.1, 1.5]],
     }
+
+
+def test_two_spellings_of_one_metric_share_a_panel(tmp_path):
+    write_curves(tmp_path / "a", {"train_loss": [3, 2], "val_loss": [5, 4]})
+    (axes,) = plot_curves(tmp_path, ["train_loss", "val_loss"]).axes
+    assert {(3, 2), (5, 4)} <= {tuple(line.get_ydata()) for line in axes.lines}

@@ -95,3 +95,18 @@ def test_a_band_covers_only_what_every_run_reached(tmp_path):
     append(tmp_path / "b", [scalar("val_loss", 0, 8), scalar("val_loss", 2, 4)])
     x, mean, low, high = band([load_run(tmp_path / name).curve() for name in "ab"], by_epoch=True)
     assert np.array([x, mean, low, high]).tolist() == [[0, 1, 2], [6, 4.5, 3], [4, 3, 2], [8, 6, 4]]
+
+
+def test_a_run_stuck_at_one_percent_is_not_the_best(tmp_path):
+    write_curves(tmp_path / "good", {"Accuracy/val": [50, 76], "Loss/train": [2, 1]})
+    write_curves(tmp_path / "dead", {"Accuracy/val": [0.9, 1], "Loss/train": [4.6, NAN]})
+    table = leaderboard(tmp_path)
+    assert table[["run", "best"]].values.tolist() == [["good", 76], ["dead", 1]]
+    assert table["top1_error"].tolist() == pytest.approx([0.24, 0.99])
+
+
+def test_sizes_in_names_are_not_seeds_but_a_second_run_in_a_folder_is(tmp_path):
+    for name in ("resnet-18", "resnet-50", "vit_s16", "vit_s32", "base", "base-2"):
+        write_curves(tmp_path / name, {"val_loss": [1]}, {"lr": 0.1})
+    groups = seed_groups(load_runs(tmp_path))
+    assert len(groups) == 5 and groups["base"] == ["base", "base-2"]

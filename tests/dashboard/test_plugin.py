@@ -5,14 +5,11 @@ import os
 import subprocess
 import sys
 from urllib.error import HTTPError
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 from urllib.request import urlopen
 
 import pytest
-from tensorboard.plugins.base_plugin import TBContext
-from werkzeug.test import Client
 
-from tb_losscurves.dashboard.plugin import LossCurvesPlugin
 from tests.dashboard.browser import tensorboard
 from tests.dashboard.helpers import write_classifier
 
@@ -97,9 +94,9 @@ def test_a_broken_dependency_costs_only_this_tab(sweep, tmp_path):
             assert "Reinstall it" in text
 
 
-def test_a_remote_log_folder(s3_bucket):
+def test_a_remote_log_folder(s3_bucket, serve):
     write_classifier(f"{s3_bucket}/runs/remote", [1, 2], [7])
-    client = Client(LossCurvesPlugin(TBContext(logdir=f"{s3_bucket}/runs")).get_plugin_apps()["/api/*"])
-    assert [run["name"] for run in client.get("/api/overview").json["runs"]] == ["remote"]
-    hardest = client.get("/api/samples", query_string={"q": json.dumps(EPOCH | {"run": "remote"})}).json
+    api = serve("--logdir", f"{s3_bucket}/runs") + "data/plugin/loss_curves/api"
+    assert [run["name"] for run in json.load(urlopen(f"{api}/overview"))["runs"]] == ["remote"]
+    hardest = json.load(urlopen(f"{api}/samples?q={quote(json.dumps(EPOCH | {'run': 'remote'}))}"))
     assert hardest["samples"][0]["id"] == "7"

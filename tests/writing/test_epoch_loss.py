@@ -146,6 +146,8 @@ def test_best_follows_validation_once_there_is_any(log):
             log.add_batch("valid", [val])
         verdicts.append(log.end_epoch().is_best)
     assert verdicts == [True, True, False, False, True, False]
+    log.close()
+    assert load_run(log.log_dir).hardest("val").loss.tolist() == [2]
 
 
 def test_the_summary_is_one_line(log):

@@ -17,7 +17,7 @@ from tensorboard.compat.proto.summary_pb2 import HistogramProto
 from torch.utils.tensorboard import SummaryWriter
 
 from tb_losscurves import load_run
-from tb_losscurves.figures.confusion import _choose_classes, _count
+from tb_losscurves.analysis.confusion import count_confusions, most_confused
 from tb_losscurves.figures.regression import regression_figure
 from tb_losscurves.storage.histogram import fill_histogram
 from tests.helpers import classified, logged, run_code
@@ -147,15 +147,15 @@ def test_a_lone_outlier_shows_among_a_million_points():
 def test_the_most_confused_classes_are_the_ones_shown():
     targets = np.r_[np.arange(1000), [700] * 5, [31] * 4]
     predictions = np.r_[np.arange(1000), [912] * 5, [500] * 4]
-    shown, classes = _choose_classes(targets, predictions, 1000)
+    shown, classes = most_confused(targets, predictions)
     assert classes == 1000 and {700, 912, 31, 500} < set(shown) and len(shown) == 20
-    assert _count(targets, predictions, shown)[shown == 700, :-1][0, shown == 912] == 5
+    assert count_confusions(targets, predictions, shown)[shown == 700, :-1][0, shown == 912] == 5
 
 
 def test_equal_confusions_are_ranked_by_loss():
     targets = np.arange(500)
-    shown, _ = _choose_classes(targets, targets + 500, 1000, losses=targets.astype(float))
-    assert shown.tolist() == [*range(490, 500), *range(990, 1000)]
+    shown, _ = most_confused(targets, targets + 500, losses=targets.astype(float))
+    assert shown[:4].tolist() == [499, 999, 498, 998]
 
 
 def test_figures_ignore_the_users_style_and_take_names_as_text(make_log):

@@ -160,6 +160,15 @@ def test_storage_can_be_off(make_log):
     assert not Path(log.log_dir, "samples").exists() and len(load_run(log.log_dir).curves) == 1
 
 
+def test_a_remote_runs_next_file_is_no_restart(monkeypatch):
+    monkeypatch.setattr("tb_losscurves.storage.event_file._REMOTE_FILE_BYTES", 1)
+    with LossLogger("memory://rolling") as log:
+        for value in range(3):
+            log.add_scalar("norm", value, 0)
+            log.flush()
+    assert load_run(log.log_dir).curves.value.tolist() == [0, 1, 2]
+
+
 def test_a_run_on_s3(s3_bucket, monkeypatch):
     monkeypatch.setattr("tb_losscurves.storage.event_file._REMOTE_FILE_BYTES", 500)
     with LossLogger(f"{s3_bucket}/run") as log:

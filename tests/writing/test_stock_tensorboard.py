@@ -1,47 +1,36 @@
 """A real TensorBoard, with each of its two loaders."""
 
 import json
-import re
-import subprocess
-import sys
 import time
 import urllib.request
 from contextlib import contextmanager
 
 import pytest
 
+from tests.dashboard import browser
 from tests.helpers import classified
 
 
 @contextmanager
 def tensorboard(logdir, fast):
-    command = [sys.executable, "-m", "tensorboard.main", f"--logdir={logdir}", f"--load_fast={fast}"]
-    command += ["--host=127.0.0.1", "--port=0", "--reload_interval=1"]
-    output = logdir / "tensorboard.txt"
-    with output.open("w") as file, subprocess.Popen(command, stderr=file) as server:
-        try:
-            while not (found := re.search(r"(http://127\S+) ", output.read_text())):
-                assert server.poll() is None, output.read_text()
+    """Yields a function that asks for a route until its answer satisfies a condition."""
+    with browser.tensorboard(f"--logdir={logdir}", f"--load_fast={fast}", "--reload_interval=1") as address:
+
+        def ask(route, until=bool, body=None):
+            request = urllib.request.Request(
+                f"{address}data/{route}", body, {"Content-Type": "application/json"}
+            )
+            for _ in range(300):
+                try:
+                    with urllib.request.urlopen(request, timeout=20) as response:
+                        if until(answer := json.load(response)):
+                            return answer
+                except urllib.error.HTTPError as error:  # not loaded yet
+                    answer = error
                 time.sleep(0.1)
-            address = found[1]
+            raise AssertionError(answer)
 
-            def ask(route, until=bool, body=None):
-                request = urllib.request.Request(
-                    f"{address}data/{route}", body, {"Content-Type": "application/json"}
-                )
-                for _ in range(150):
-                    try:
-                        with urllib.request.urlopen(request, timeout=20) as response:
-                            if until(answer := json.load(response)):
-                                return answer
-                    except urllib.error.HTTPError as error:  # not loaded yet
-                        answer = error
-                    time.sleep(0.1)
-                raise AssertionError(answer, output.read_text()[-1500:])
-
-            yield ask
-        finally:
-            server.terminate()
+        yield ask
 
 
 @pytest.mark.parametrize("fast", ["true", "false"])

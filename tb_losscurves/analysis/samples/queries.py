@@ -5,6 +5,7 @@ Every run inherits these, so what needs pandas or Arrow is imported only when a 
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from tb_losscurves.storage.table_file import Id
 
 
-class SampleQueries:
+class SampleQueries(ABC):
     """The base of `Run`. A question that the records cannot answer raises `NotRecorded`, a ValueError.
 
     Where `epoch` is optional it defaults to the last one stored, except in `samples`.
@@ -29,6 +30,9 @@ class SampleQueries:
     name: str
     store: SampleStore
     class_names: list[str] | None
+
+    @abstractmethod
+    def resolve_phase(self, phase: str) -> str: ...
 
     def samples(self, phase: str, epoch: int | None = None) -> pd.DataFrame:
         """One row a sample and epoch, for one epoch or all of them."""
@@ -40,7 +44,7 @@ class SampleQueries:
 
     def previews(self, phase: str, ids: Id | Iterable[Id] | None = None) -> dict[Any, Preview]:
         """What `track(preview=...)` stored, by id. Each has an `image` (PNG bytes) or a `text`."""
-        return self.store.previews(phase, None if ids is None else _id_list(ids))
+        return self.store.previews(self.resolve_phase(phase), None if ids is None else _id_list(ids))
 
     def hardest(self, phase: str, k: int = 20, epoch: int | None = None) -> pd.DataFrame:
         """An epoch's k highest losses, NaN first, with `image` and `text` where previews exist."""
@@ -104,7 +108,7 @@ class SampleQueries:
     def _records(self, phase: str, epoch: int | None = None) -> Records:
         from tb_losscurves.analysis.samples.records import Records
 
-        return Records(self.name, self.store, phase, epoch)
+        return Records(self.name, self.store, self.resolve_phase(phase), epoch)
 
 
 def _id_list(ids: Any) -> list[Id]:

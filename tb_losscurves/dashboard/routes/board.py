@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from tb_losscurves.analysis.groups import seed_groups
+from tb_losscurves.analysis.groups import BOOKKEEPING, seed_groups
 from tb_losscurves.analysis.leaderboard import GroupRow, RunRow, standings
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.dashboard.parameters import MAX_RUNS, BadRequest
@@ -33,7 +33,8 @@ class Board:
             except Exception as error:  # Whatever is wrong with one run, the others are still shown.
                 self._problems.append(f"Run {name!r} cannot be shown: {error}")
         self.ranking, self.rows, hparams = standings(self.runs)
-        self._hparams = hparams[:MAX_HPARAMS]
+        # Bookkeeping differs in every run, and would put paths and host names in a report.
+        self._hparams = [key for key in hparams if key not in BOOKKEEPING][:MAX_HPARAMS]
 
     def run(self, name: str) -> Run:
         if name not in self.runs:

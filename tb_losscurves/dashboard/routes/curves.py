@@ -11,7 +11,6 @@ from tb_losscurves.dashboard.plain import Answer, drawable
 from tb_losscurves.dashboard.routes.board import Board
 from tb_losscurves.dashboard.thinning import line_points, spread
 from tb_losscurves.storage.spellings import TRAIN
-from tb_losscurves.storage.tags import TOP1_ERROR
 
 POINTS_IN_A_CURVE = 700
 POINTS_IN_AN_ANSWER = 40_000
@@ -79,7 +78,7 @@ def _share(points: int, curve_count: int) -> int:
 
 
 def _find(run: Run, metric: str, phase: str, axis: str) -> Curve | None:
-    curve = run.find(metric, phase) if metric == TOP1_ERROR else run.series.get((metric, phase))
+    curve = run.find(metric, phase)
     return curve if curve and curve.phase == phase and (axis != "epoch" or curve.has_epochs) else None
 
 
@@ -88,9 +87,9 @@ def _began(run: Run) -> float:
 
 
 def _positions(run: Run, curve: Curve, axis: str) -> np.ndarray:
-    return (
-        curve.wall_times - _began(run) if axis == "time" else curve.epochs if axis == "epoch" else curve.steps
-    )
+    if axis == "time":
+        return curve.wall_times - _began(run)
+    return curve.epoch_axis if axis == "epoch" else curve.steps
 
 
 def _places(x: np.ndarray) -> list[float]:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from tb_losscurves.analysis.confusion import MOST_CLASSES, count_confusions, most_confused
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples import name_classes
 from tb_losscurves.analysis.samples.epoch import by_class, confused_pairs
@@ -11,9 +12,7 @@ from tb_losscurves.dashboard.plain import Answer, plain
 from tb_losscurves.dashboard.routes.stored import SCATTER_POINTS, Stored
 from tb_losscurves.dashboard.thinning import cloud_points
 
-MATRIX_CLASSES = 20
 TABLE_ROWS = 8
-_LARGEST_TABLE = 1 << 20
 
 
 def predictions(run: Run, phase: str, epoch: int, like: Run | None = None) -> Answer:
@@ -28,16 +27,16 @@ def predictions(run: Run, phase: str, epoch: int, like: Run | None = None) -> An
     stored.require("classes")
     targets, predicted = stored.array("target"), stored.array("prediction")
     low, high = int(min(targets.min(), predicted.min())), int(max(targets.max(), predicted.max()))
-    if high - low < MATRIX_CLASSES:
+    if high - low < MOST_CLASSES:
         classes, class_count = np.arange(low, high + 1), high + 1 - low
     else:
         model = _lined_up_with(run, like, phase)
         classes, class_count = remembered(model.key("confused classes"), lambda: _most_confused(model))
-    counts = _matrix(targets, predicted, classes)
+    counts = count_confusions(targets, predicted, classes)
     return {
         "classes": classes.tolist(),
         "names": name_classes(classes, run.class_names),
-        "counts": counts[:, 1:].tolist(),
+        "counts": counts[:, :-1].tolist(),
         "totals": counts.sum(axis=1).tolist(),
         "class_count": class_count,
         "total": len(targets),
@@ -61,23 +60,8 @@ def _lined_up_with(run: Run, like: Run | None, phase: str) -> Stored:
 
 
 def _most_confused(stored: Stored) -> tuple[np.ndarray, int]:
-    """The classes of the commonest mistakes, each pair's two side by side, and how many classes there are."""
-    pairs = confused_pairs(stored, MATRIX_CLASSES**2)[["target", "prediction"]].to_numpy()
-    ordered = pd.unique(np.r_[pairs.ravel(), stored.array("target")])
-    return ordered[:MATRIX_CLASSES].copy(), len(ordered)
-
-
-def _matrix(targets: np.ndarray, predicted: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """A row for each of these targets. The first column counts predictions of any class not among them."""
-    low, high, side = int(classes.min()), int(classes.max()), len(classes) + 1
-    if high - low > _LARGEST_TABLE:
-        rows, columns = (pd.Index(classes).get_indexer(each) + 1 for each in (targets, predicted))
-    else:
-        # A look-up table is several times quicker than hashing. Its two ends stand for every other class.
-        table = np.zeros(high - low + 3, np.int16)
-        table[classes - low + 1] = np.arange(1, side)
-        rows, columns = (table.take(each - (low - 1), mode="clip") for each in (targets, predicted))
-    return np.bincount(rows * side + columns, minlength=side**2).reshape(side, side)[1:]
+    losses = stored.array("loss") if stored.has("loss") else None
+    return most_confused(stored.array("target"), stored.array("prediction"), losses)
 
 
 def _rows(table: pd.DataFrame, run: Run) -> list[Answer]:

@@ -7,6 +7,7 @@ from functools import cache, partial
 import numpy as np
 import pyarrow as pa
 
+from tb_losscurves.analysis.pairing import best_stored_epoch
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples.epoch import loss_share, worst_rows
 from tb_losscurves.dashboard.cache import remembered
@@ -27,12 +28,10 @@ def records(run: Run, phase: str) -> Answer:
     stored = Stored(run, phase)
     epochs = stored.epochs
     breaks = np.flatnonzero(np.diff(epochs) != 1)
-    curve = run.find() or run.find(phase=phase)
-    best = curve.best().epoch if curve else None
     kind = next((kind for kind in ("classes", "values") if stored.has(kind)), None)
     return {
         "epochs": np.column_stack([epochs[np.r_[0, breaks + 1]], epochs[np.r_[breaks, -1]]]).tolist(),
-        "best": stored.epoch if best is None else int(epochs[np.abs(epochs - best).argmin()]),
+        "best": best_stored_epoch(run, phase, [])[0],
         "kind": kind,
         "outputs": getattr(stored.schema.field("target").type, "list_size", 1) if kind else 0,
     }

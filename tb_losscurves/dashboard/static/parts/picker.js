@@ -3,7 +3,7 @@
 import { adder, button, field, segments, slider } from "./controls.js";
 import { fill, h, notice, Slot, swatch } from "./dom.js";
 import { clipped } from "./format.js";
-import { firstPair, runsWithSamples } from "./selection.js";
+import { firstPair, phasesInRole, runsWithSamples } from "./selection.js";
 import { ask } from "./source.js";
 import { pick, set, state } from "./state.js";
 import { assignColours, runColour } from "./theme.js";
@@ -55,7 +55,8 @@ export function sideBySideView(name, { preferredPhase, cleared, content, draw })
     const rows = saved?.length ? saved : firstPair(overview);
     const runs = rows.map((row) => row.name);
     const phases = [...new Set(rows.flatMap((row) => row.sample_phases))];
-    const phase = pick(phases, chosen.phase, pick(rows[0].sample_phases, preferredPhase, "test"));
+    const usual = pick(rows[0].sample_phases, ...phasesInRole(overview, preferredPhase), "test");
+    const phase = pick(phases, chosen.phase, usual);
     assignColours(runs);
 
     const chip = (run) => {

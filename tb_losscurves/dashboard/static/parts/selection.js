@@ -42,3 +42,6 @@ export function firstPair(overview, { needsBoth = false } = {}) {
   const second = alike.find((run) => !seeds.includes(run.name)) ?? alike[0] ?? (needsBoth && runs[1]);
   return second ? [first, second] : [first];
 }
+
+/** What the runs call their "train" or "val" phase. */
+export const phasesInRole = (overview, role) => overview.roles.filter(([, its]) => its === role).map(([name]) => name);

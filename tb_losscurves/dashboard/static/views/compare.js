@@ -6,7 +6,7 @@ import { fill, h, notice, Slot, swatch } from "../parts/dom.js";
 import { clipped, count, literal, number, short } from "../parts/format.js";
 import { Gallery, openSample } from "../parts/gallery.js";
 import { NO_SAMPLES } from "../parts/picker.js";
-import { firstPair, runsWithSamples } from "../parts/selection.js";
+import { firstPair, phasesInRole, runsWithSamples } from "../parts/selection.js";
 import { ask } from "../parts/source.js";
 import { pick, set, state } from "../parts/state.js";
 import { assignColours, runColour } from "../parts/theme.js";
@@ -36,7 +36,7 @@ function summary(result) {
       tile(count(result.broken), "broken: right in A, wrong in B", "bad"),
     ],
     tile(signed(result.loss_delta), `loss, B minus A (95%: ${signed(low)} to ${signed(high)})`),
-    result.p_value != null && tile(result.p_value < 1e-4 ? "p < 0.0001" : `p = ${short(result.p_value)}`, result.test),
+    tile(result.p_value < 1e-4 ? "p < 0.0001" : `p = ${short(result.p_value)}`, result.test),
   ];
   return [h("p.sentence", result.sentence), h("div.tiles", tiles), h("p.note", result.caveat)];
 }
@@ -149,13 +149,12 @@ export function compareView() {
   function draw(result) {
     const ofClasses = result.fixed != null;
     const target = result.classes.some((each) => each.target === state.compare.target) ? state.compare.target : null;
-    const hasLosses = result.samples.length > 0;
     fill(headline, summary(result));
-    fill(row, result.classes.length > 0 && byClass.element, hasLosses && losses.element);
+    fill(row, result.classes.length > 0 && byClass.element, losses.element);
     byClass.label("Fixed and broken, by class");
     losses.label("Each sample's loss");
     if (result.classes.length) byClass.show(result, (_, colours) => classFigure(result, target, colours), target);
-    if (hasLosses) losses.show(result, (_, colours) => lossFigure(result, pair, colours));
+    losses.show(result, (_, colours) => lossFigure(result, pair, colours));
 
     const names = ofClasses ? { broken: "Broken", fixed: "Fixed" } : { broken: "Worse", fixed: "Better" };
     const classes = [[null, "All classes"], ...result.classes.map((each) => [each.target, each.name])];
@@ -189,7 +188,7 @@ export function compareView() {
     const [phasesA, phasesB] = [a, b].map((name) => runs[names.indexOf(name)].sample_phases);
     const common = phasesA.filter((phase) => phasesB.includes(phase));
     const phases = common.length ? common : phasesA;
-    pair = { a, b, phase: pick(phases, chosen.phase, "val", "test"), at: chosen.at };
+    pair = { a, b, phase: pick(phases, chosen.phase, ...phasesInRole(overview, "val"), "test"), at: chosen.at };
     assignColours([a, b]);
     const swap = () => change({ a: b, b: a });
     const runField = (letter, run, other, choose) =>

@@ -136,6 +136,16 @@ class Epochs:
         everyone = [own, *(shares or {} for shares in sent.values())]
         phases = dict.fromkeys(phase for shares in everyone for phase in shares)
         merged = {p: merge(p, [shares[p] for shares in everyone if p in shares], ranks.size) for p in phases}
+        for phase, share in own.items():
+            if (
+                not share.tracked
+                and not share.partial
+                and not any(phase in shares for shares in everyone[1:])
+            ):
+                share.notes.append(
+                    f"Only rank 0 of {ranks.size} logged phase {phase!r}. Its numbers are the whole only if that "
+                    "rank went through all the data. With log.track(loader, phase) the logger can tell."
+                )
         if len(everyone) < ranks.size:
             cover = (
                 f"{len(everyone)} of {ranks.size} ranks only"

@@ -48,12 +48,13 @@ class LossCurvesCallback(TrainerCallback):
         self._steps: Steps | None = None
         self._phase = "train"
         self._tap: LoaderTap | None = None
-        self._epoch = 0
+        self._epoch: int | None = None  # None until the first begins
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any
     ) -> None:
         self._close()
+        self._epoch = None
         options: dict[str, Any] = {
             "hparams": {name: getattr(args, name) for name in _HPARAMS}
         } | self._options
@@ -69,11 +70,16 @@ class LossCurvesCallback(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any
     ) -> None:
         assert self._steps is not None
-        self._steps.end_epoch(self._epoch)  # only now, since evaluation follows on_epoch_end
-        done = state.epoch or 0
-        self._epoch = math.floor(done + 1e-9)
+        skips_batches = False
+        if self._epoch is None:
+            done = state.epoch or 0
+            self._epoch = math.floor(done + 1e-9)
+            skips_batches = done - self._epoch > 1e-9
+        else:
+            self._steps.end_epoch(self._epoch)  # only now, since evaluation follows on_epoch_end
+            self._epoch += 1
         # Resumed within an epoch, the Trainer skips batches that the sampler has already given out.
-        self._tap = LoaderTap(kwargs["train_dataloader"]) if done - self._epoch < 1e-9 else None
+        self._tap = None if skips_batches else LoaderTap(kwargs["train_dataloader"])
         if self._tap is not None:
             self._tap.install()
 
@@ -82,13 +88,14 @@ class LossCurvesCallback(TrainerCallback):
 
     def on_train_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         assert self._steps is not None
-        self._steps.end_epoch(self._epoch)
+        if self._epoch is not None:
+            self._steps.end_epoch(self._epoch)
         self._close()
 
     def _around_compute_loss(
         self, compute_loss: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        if self._steps is None:
+        if self._steps is None or self._epoch is None:
             return compute_loss(model, inputs, *args, **kwargs)
         self._steps.begin(self._phase, dict(inputs), self._tap)
         mean = None
@@ -103,7 +110,7 @@ class LossCurvesCallback(TrainerCallback):
             self._steps.end(mean)
 
     def _around_evaluation_loop(self, evaluation_loop: Any, loader: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._steps is None:
+        if self._steps is None or self._epoch is None:
             return evaluation_loop(loader, *args, **kwargs)
         training = self._phase, self._tap
         prefix = kwargs.get("metric_key_prefix", "eval")

@@ -1,5 +1,6 @@
 """What the adapters share. A framework owns its loop and fetches ahead, so it says when each step runs."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +24,8 @@ class Steps:
             log.watch(criterion)
         self._current: TrackedBatch | None = None
         self._numbers: Counter[str] = Counter()
+        self._returned: Any = 0  # the training steps' losses, summed over this epoch's samples
+        self._rows = 0
 
     def begin(self, phase: str, batch: Any, tap: LoaderTap | None) -> None:
         self.end()
@@ -46,6 +49,9 @@ class Steps:
         self._recorder.leave(tracked)
         if isinstance(mean_loss, Tensor) and not mean_loss.ndim and tracked.size:
             self._recorder.observe(tracked, Source.STEP, Batch(mean_loss), self._recorder.hints)
+            if tracked.phase == "train":
+                self._returned = self._returned + mean_loss.detach().float() * tracked.size
+                self._rows += tracked.size
 
     def restart(self, phase: str) -> None:
         """Of several validations in one epoch, the last counts."""
@@ -55,11 +61,20 @@ class Steps:
     def end_epoch(self, epoch: int) -> None:
         if self._numbers and not self._recorder.has_batches():
             self._recorder.say_once(
-                "No loss was seen in any step. Compute it with a torch.nn loss, or return it from the step."
+                "No loss was seen in any step. Compute it with a torch.nn loss, or return it from the step. "
+                "On several GPUs, start the script with torchrun, since DataParallel hides it."
             )
         elif self._numbers:
-            self.log.end_epoch(epoch)
+            summary = self.log.end_epoch(epoch)
+            if self._rows and "train" in summary:
+                logged, returned = summary["train"].loss, float(self._returned) / self._rows
+                if math.isfinite(logged + returned) and not math.isclose(logged, returned, rel_tol=0.2):
+                    self._recorder.say_once(
+                        "The logged train loss differs by over a fifth from what the steps return, so it is "
+                        "only one term of it. To log the whole, call add_batch in the step."
+                    )
         self._numbers.clear()
+        self._returned = self._rows = 0
 
     def close(self) -> None:
         """Leaves an unfinished epoch off the curves."""

@@ -2,10 +2,12 @@
 
 import copy
 import inspect
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -52,7 +54,9 @@ class Criterion:
         forward = getattr(type(criterion), "forward", None)
         known = _BY_FORWARD.get(forward) if self._is_module else _BY_FUNCTION.get(id(function))
         self._name, hints = known or ("", Hints())
-        self._predicts = hints is not _NO_PREDICTION
+        # A criterion with parameters, as in metric learning, is given features and not predictions.
+        learns = isinstance(criterion, nn.Module) and not known and any(True for _ in criterion.parameters())
+        self._predicts = hints is not _NO_PREDICTION and (told.task is not None or not learns)
         # A known criterion's ignore_index and class dimension are facts. The user's word settles the rest.
         self._hints = Hints(
             told.task or (hints.task if self._predicts else None),
@@ -165,12 +169,9 @@ class Criterion:
         if self._name and not self._is_module:
             return criterion(*args, **kwargs)
         if self._name:
-            settings = vars(criterion)
-            reduction, settings["reduction"] = settings["reduction"], "none"
-            try:
-                return criterion.forward(*args, **kwargs)
-            finally:
-                settings["reduction"] = reduction
+            twin = object.__new__(type(criterion))  # another thread may be calling the user's module
+            vars(twin).update(vars(criterion), reduction="none")
+            return twin.forward(*args, **kwargs)
         return _call_again(criterion, args, kwargs)
 
 
@@ -179,16 +180,30 @@ _REDUCED = torch.zeros(())
 
 def _call_again(criterion: Any, args: tuple, kwargs: dict[str, Any]) -> Tensor:
     """Run someone's own criterion a second time, leaving no trace in its state or in any generator."""
+    if isinstance(criterion, nn.Module) and any(
+        True for child in criterion.children() for _ in child.buffers()
+    ):
+        return _REDUCED
     twin = copy.copy(criterion)
-    if isinstance(criterion, nn.Module):
-        if any(True for child in criterion.children() for _ in child.buffers()):
-            return _REDUCED
-        twin._buffers = {name: b if b is None else b.clone() for name, b in criterion._buffers.items()}
+    if twin is not criterion and hasattr(twin, "__dict__"):
+        vars(twin).update({name: _copy_of_state(value) for name, value in vars(twin).items()})
     if isinstance(getattr(criterion, "reduction", None), str):
         twin.reduction = "none"
     with generators_restored(criterion):
         losses = (twin.forward if isinstance(twin, nn.Module) else twin)(*args, **kwargs)
     return losses if isinstance(losses, Tensor) else _REDUCED
+
+
+def _copy_of_state(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value if isinstance(value, nn.Parameter) else value.clone()
+    if not isinstance(value, list | dict | set | deque | np.ndarray):
+        return value
+    twin: Any = copy.copy(value)
+    if isinstance(value, list | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            twin[key] = _copy_of_state(item)
+    return twin
 
 
 def _implied_weights(losses: Tensor, mean: Tensor, targets: Tensor | None, ignored: int) -> Tensor:

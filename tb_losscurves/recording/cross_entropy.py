@@ -71,7 +71,10 @@ def _from_log_probabilities(scores: Tensor, targets: Tensor, settings: Settings)
     if not smoothing:
         return losses
     by_class = scores.movedim(1, -1)
-    uniform = -(by_class.sum(-1) if weight is None else by_class @ weight) / by_class.shape[-1]
+    with torch._C._DisableAutocast():
+        uniform = -(
+            by_class.mean(-1) if weight is None else by_class @ (weight / len(weight)).to(scores.dtype)
+        )
     return (1 - smoothing) * losses + smoothing * uniform.masked_fill(targets == ignore_index, 0)
 
 

@@ -31,6 +31,7 @@ class TrackedBatch:
     tap: LoaderTap | None
     origin: Origin = field(default_factory=Origin)
     previewer: Previewer | None = None
+    follows_unused: bool = False  # the batch before it was given no losses
     rows_given: dict[Source, int] = field(default_factory=dict)
     trained: bool = False  # a watched loss had a gradient
 
@@ -64,6 +65,7 @@ class Feed:
         self._checks: list[TargetCheck] = []
         self._flattened: bool | None = None
         self._is_routine = False
+        self._rows_owed = 0  # of the latest batch, to come in further calls
         self._waiting = WaitingCalls()
         self._gives_ids = self._placeholders = self._began_late = False
         self._needs_proof = self._misaligned = False
@@ -76,8 +78,14 @@ class Feed:
             tracked.rows_given[self._source] = len(known)
         else:
             self._add_carefully(with_batch_dimension(batch), ids, hints, tracked)
-            self._is_routine = self._gives_ids and not self._flattened
+            self._is_routine = self._gives_ids and not self._flattened and not self._rows_owed
         self._hints = hints
+
+    def add_untracked(self, batch: Batch, ids: Any, hints: Hints) -> None:
+        if ids is None and self._gives_ids:  # such as the last batch of a loop that fetches ahead
+            self._misaligned = True
+            ids = np.zeros(count_rows(with_batch_dimension(batch), None), np.int64)
+        self.recorder.add(batch, ids, hints)
 
     def put_off(self, tracked: TrackedBatch, settings: tuple, loss: Any, logits: Any, targets: Any) -> bool:
         """Whether this call of a plain cross-entropy will be recorded later, along with others."""
@@ -119,16 +127,19 @@ class Feed:
                 size if rows % size == 0 else 1,
                 hints._replace(class_dim=-1),
             )
+        is_repeat = False
         if start and start + rows > size:
             if self._source is Source.WATCHED:
                 raise RepeatedLoss
-            start = 0
+            start, is_repeat = 0, True
         span = slice(start, start + rows)
+        self._misaligned |= self._gives_ids and not start and self._rows_owed > 0  # rows were filtered out
+        self._rows_owed = size - span.stop
 
         if ids is None and (self._gives_ids or only_a_mean):
             ids = self._ids(tracked, span)
-        if (self._gives_ids or self._flattened) and rows <= size:
-            self._check(batch, hints, tracked, span, size)
+        if (self._gives_ids or self._flattened) and 0 < rows <= size:
+            self._check(batch, hints, tracked, span, size, is_repeat)
         real = tracked.origin.real_rows
         if real is not None and start + rows > real and rows <= size:
             kept = max(real - start, 0)
@@ -165,7 +176,7 @@ class Feed:
         self._gives_ids = ids is None and tracked.origin.ids is not None
         self._placeholders = ids is None and not self._gives_ids
         # Losses that first arrive with a later batch may come from a loop that fetches ahead.
-        self._began_late = tracked.number == 1
+        self._began_late = tracked.follows_unused
         self.previewer = tracked.previewer if self._gives_ids else None
 
     def _unflatten(self, batch: Batch, rows: int, size: int) -> Batch:
@@ -182,11 +193,13 @@ class Feed:
         self._misaligned = True
         return np.zeros(span.stop - span.start, np.int64)
 
-    def _check(self, batch: Batch, hints: Hints, tracked: TrackedBatch, span: slice, size: int) -> None:
+    def _check(
+        self, batch: Batch, hints: Hints, tracked: TrackedBatch, span: slice, size: int, is_repeat: bool
+    ) -> None:
         whole = span.stop - span.start == size
-        newly_irregular = not self._needs_proof and (self._flattened or not whole)
-        self._needs_proof |= bool(newly_irregular)
-        if (tracked.is_due_a_check and len(self._checks) < 32) or newly_irregular:
+        newly_irregular = not self._needs_proof and bool(self._flattened or not whole or is_repeat)
+        self._needs_proof |= newly_irregular
+        if (tracked.is_due_a_check and len(self._checks) < 32) or newly_irregular or not self.recorder.rows:
             if batch.targets is not None:
                 self._checks.append(TargetCheck(batch.targets, tracked.content, span, size, hints.ignored))
             elif not whole:
@@ -200,6 +213,7 @@ class Feed:
         orders = {check.order() for check in self._checks}
         if self._began_late and orders != {Order.SAME}:
             return "the loop seems to fetch a batch ahead, which also hides its last batch from watch"
-        if self._misaligned or Order.PERMUTED in orders or (self._needs_proof and orders != {Order.SAME}):
+        is_misaligned = self._misaligned or (self._gives_ids and self._rows_owed > 0)
+        if is_misaligned or Order.PERMUTED in orders or (self._needs_proof and orders != {Order.SAME}):
             return "the losses do not line up with the rows of the loader's batches"
         return None

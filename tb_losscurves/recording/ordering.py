@@ -14,6 +14,7 @@ import torch
 from tb_losscurves.recording import arrays
 from tb_losscurves.recording.arrays import Array
 from tb_losscurves.recording.form import size
+from tb_losscurves.recording.stand_in import StandIn
 
 _COMPARED_COLUMNS = 64
 _CHECKED_COLLATIONS = 4
@@ -27,7 +28,9 @@ class Order(Enum):
 
 def leaves(value: Any) -> Iterator[Any]:
     """What a sample or batch holds, through its dicts, lists and tuples. A list of numbers is one leaf."""
-    is_numbers = isinstance(value, list) and all(isinstance(item, numbers.Real) for item in value[:8])
+    is_numbers = isinstance(value, list) and all(
+        isinstance(item, numbers.Real) for item in value[:8] + value[-8:]
+    )
     if is_numbers or not isinstance(value, Mapping | list | tuple):
         yield value
     else:
@@ -36,7 +39,13 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def tensors_in(batch: Any) -> list[Array]:
-    return [leaf for leaf in leaves(batch) if isinstance(leaf, torch.Tensor | np.ndarray) and leaf.ndim]
+    return [leaf for leaf in leaves(batch) if _is_dense(leaf) and leaf.ndim]
+
+
+def _is_dense(leaf: Any) -> bool:
+    if isinstance(leaf, torch.Tensor):
+        return leaf.layout is torch.strided and not (leaf.is_nested or leaf.is_complex() or leaf.is_quantized)
+    return isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf"
 
 
 def compare(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Order:
@@ -81,26 +90,29 @@ def _copy(array: Array) -> Array:
     return arrays.cast(arrays.as_array(array, "targets"), "float32", copy=True)
 
 
-class CheckedCollate:
+class CheckedCollate(StandIn):
     """Runs a collate function unchanged, and raises a flag that all processes share if it reorders."""
 
     def __init__(self, collate: Callable[[list], Any]) -> None:
-        self.collate = collate
-        self.reorders = torch.zeros((), dtype=torch.bool).share_memory_()
-        self._checks_left = _CHECKED_COLLATIONS
+        flag = torch.zeros((), dtype=torch.bool, device="cpu").share_memory_()
+        vars(self).update(_wrapped=collate, saw_reordering=flag, _checks_left=_CHECKED_COLLATIONS)
 
     def __call__(self, samples: Any) -> Any:
         if not self._checks_left or not isinstance(samples, list):
-            return self.collate(samples)
-        self._checks_left -= 1
+            return self._wrapped(samples)
+        self._checks_left: int = self._checks_left - 1
         before = list(samples)
         traits = _varying(zip(*map(_traits, before), strict=False))
-        batch = self.collate(samples)
+        batch = self._wrapped(samples)
         collated = _varying(_firsts(batch, len(before)))
         moved = any(old is not new for old, new in zip(before, samples, strict=False))
         if moved or compare((a, b) for a in traits for b in collated) is Order.PERMUTED:
-            self.reorders.fill_(True)
+            self.saw_reordering.fill_(True)
         return batch
+
+
+def _is_readable(leaf: Any) -> bool:
+    return isinstance(leaf, torch.Tensor) and leaf.is_cpu and _is_dense(leaf)
 
 
 def _traits(sample: Any) -> Iterator[float]:
@@ -108,10 +120,10 @@ def _traits(sample: Any) -> Iterator[float]:
     for leaf in leaves(sample):
         if isinstance(leaf, numbers.Real):
             yield float(leaf)
-        elif isinstance(leaf, torch.Tensor | np.ndarray | list):
+        elif isinstance(leaf, np.ndarray | list) or _is_readable(leaf):
             values = leaf if isinstance(leaf, list) else leaf.reshape(-1)
             first = values[0] if len(values) else 0
-            yield float(first) if isinstance(first, numbers.Real | torch.Tensor) else 0
+            yield float(first) if isinstance(first, numbers.Real) or _is_readable(first) else 0
             yield len(leaf) if getattr(leaf, "ndim", 1) else 0
 
 
@@ -119,7 +131,7 @@ def _firsts(batch: Any, rows: int) -> Iterator[list[float]]:
     for leaf in leaves(batch):
         if isinstance(leaf, list) and len(leaf) == rows:
             yield leaf
-        elif isinstance(leaf, torch.Tensor) and leaf.ndim and leaf.numel() and leaf.is_cpu:
+        elif _is_readable(leaf) and leaf.ndim and leaf.numel():
             # Padded sequences may have the batch as their second dimension.
             for dim in range(min(2, leaf.ndim)):
                 if leaf.shape[dim] == rows:

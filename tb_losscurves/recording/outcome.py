@@ -92,6 +92,9 @@ def _without_ignored(phase: str, share: Share, mistakes: list[str]) -> Columns:
             ignored |= impossible & (columns["loss"] == 0)
             keep = ~ignored if keep is None else keep & ~ignored
             stray = impossible & keep
+    elif form.kind is Kind.BINARY:
+        counted = columns["target"] != share.hints.ignored
+        keep = counted if keep is None else keep & counted
     if stray is not None and stray.any():
         span = "below 0" if form.classes is None else f"outside 0 to {form.classes - 1}"
         mistakes.append(
@@ -126,7 +129,8 @@ def _predict(kind: Kind, columns: Columns, share: Share) -> Pairs | None:
     targets, predictions = share.pairs
     if are_classes:
         targets, predictions = (values[targets >= 0].astype(np.int32) for values in (targets, predictions))
-    return Pairs(targets, predictions, are_classes, share.form.classes, share.pairs_are_all)
+    pairs = Pairs(targets, predictions, are_classes, share.form.classes, share.pairs_are_all)
+    return pairs if len(targets) else None
 
 
 def _predict_binary(columns: Columns, share: Share) -> None:

@@ -71,7 +71,7 @@ class Recorder:
             for tracked in self._current.batches:
                 if tracked.phase == phase:
                     return feed.add(batch, ids, self.hints, tracked)
-            return feed.recorder.add(batch, ids, self.hints)
+            return feed.add_untracked(batch, ids, self.hints)
 
     def observe(self, tracked: TrackedBatch, source: Source, given: Batch, hints: Hints) -> None:
         """Record what a hook saw."""

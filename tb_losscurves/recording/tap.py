@@ -9,6 +9,7 @@ import numpy as np
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, default_collate
 
 from tb_losscurves.recording.ordering import CheckedCollate
+from tb_losscurves.recording.stand_in import StandIn
 
 
 class Origin(NamedTuple):
@@ -16,19 +17,16 @@ class Origin(NamedTuple):
     real_rows: int | None = None  # where fewer than all: the rest pad the ranks to equal lengths
 
 
-class _ListeningSampler:
+class _ListeningSampler(StandIn):
     def __init__(self, sampler: Any, tap: "LoaderTap") -> None:
-        self._sampler, self._tap = sampler, tap
+        vars(self).update(_wrapped=sampler, _tap=tap)
 
     def __iter__(self) -> Iterator[Any]:
         # Not a generator itself: the sampler must start when it would have, since it draws its seed then.
-        return self._record(iter(self._sampler), self._tap.restart())
+        return self._record(iter(self._wrapped), self._tap.restart())
 
     def __len__(self) -> int:
-        return len(self._sampler)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_sampler"), name)
+        return len(self._wrapped)
 
     @staticmethod
     def _record(batches: Iterator[Any], queue: deque) -> Iterator[Any]:
@@ -44,7 +42,7 @@ def _as_ids(indices: Any) -> np.ndarray | None:
         return None  # one index with no batching: the item may be a whole batch
     try:
         ids = np.array(indices)
-    except ValueError:  # ragged keys of a custom data set
+    except (ValueError, TypeError):  # ragged keys of a custom data set, or indices on a device
         return None
     return ids.astype(np.int64, copy=False) if ids.ndim == 1 and ids.dtype.kind in "iu" else None
 
@@ -79,7 +77,7 @@ class LoaderTap:
 
     @property
     def reorders(self) -> bool:
-        return self._collate is not None and bool(self._collate.reorders)
+        return self._collate is not None and bool(self._collate.saw_reordering)
 
     def __enter__(self) -> None:
         self.install()

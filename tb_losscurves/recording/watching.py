@@ -1,6 +1,7 @@
 """Hooks that pass a criterion's calls to the recorder, and leave its result alone."""
 
 import operator
+import threading
 from collections.abc import Callable
 from functools import update_wrapper
 from typing import Any, TypeVar, cast
@@ -17,11 +18,16 @@ from tb_losscurves.recording.recorder import Recorder
 Watched = TypeVar("Watched", bound=Callable[..., Any])
 
 
+class _Calls(threading.local):
+    def __init__(self) -> None:
+        self.depth = 0  # above 0 inside a watched call: the losses that it calls are its parts
+
+
 class Watcher:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._handles: list[RemovableHandle] = []
-        self.depth = 0  # above 0 inside a watched call: the losses that it calls are its parts
+        self.calls = _Calls()
         self.observe = torch.compiler.disable(self._observe)
 
     def watch(self, criterion: Watched) -> Watched:
@@ -49,7 +55,7 @@ class Watcher:
     def _observe(self, reader: Criterion, args: tuple, kwargs: dict[str, Any], result: Any) -> None:
         tracked = self._recorder.tracked()
         # A checkpoint calls the criterion again during the backward pass.
-        if tracked is None or self.depth or torch._C._current_graph_task_id() != -1:
+        if tracked is None or self.calls.depth or torch._C._current_graph_task_id() != -1:
             return
         gradients = torch.is_grad_enabled()
         if tracked.trained and not gradients:  # an evaluation in the middle of a training step
@@ -58,7 +64,7 @@ class Watcher:
         settings = reader.unweighted_cross_entropy() if len(args) == 2 and not kwargs else None
         if settings is not None and self._recorder.put_off(tracked, settings, result, *args):
             return
-        self.depth += 1
+        self.calls.depth += 1
         torch._C._set_grad_enabled(False)  # a third the cost of the context manager
         try:
             self._recorder.observe(tracked, Source.WATCHED, *reader.read(args, kwargs, result))
@@ -66,7 +72,7 @@ class Watcher:
             self._recorder.give_up(tracked, str(error).rstrip("."))
         finally:
             torch._C._set_grad_enabled(gradients)
-            self.depth -= 1
+            self.calls.depth -= 1
 
 
 class _Hook:
@@ -88,11 +94,11 @@ class _WatchedFunction:
         self._function, self.watcher, self._reader = function, watcher, reader
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self.watcher.depth += 1
+        self.watcher.calls.depth += 1
         try:
             result = self._function(*args, **kwargs)
         finally:
-            self.watcher.depth -= 1
+            self.watcher.calls.depth -= 1
         self.watcher.observe(self._reader, args, kwargs, result)
         return result
 

@@ -1,5 +1,6 @@
 """A run's writing thread. Training never waits for it, and never sees its errors as exceptions."""
 
+import errno
 import threading
 import time
 from collections import Counter, defaultdict, deque
@@ -9,6 +10,7 @@ from tb_losscurves.storage.record import PhaseRecord
 from tb_losscurves.storage.run_files import QueuedEpoch, Record, RunFiles
 
 BACKLOG_BYTES = 256 << 20  # for samples, and as much again for events
+_BAD_NAME = {errno.ENAMETOOLONG, errno.EINVAL, errno.EEXIST, errno.ENOTDIR}
 _TICK_SECONDS = 1.0
 _PROMPT_BYTES = 1 << 20  # this much is written without waiting for the tick
 _RECORD_OVERHEAD, _PHASE_OVERHEAD = 100, 2000  # bytes of Python objects
@@ -153,8 +155,13 @@ class RunWriter:
             self._encoded[subfolder].append(data)
         self._taken = []
         self._encoded_epochs += len(epochs)
-        for subfolder in list(self._encoded):
-            self._files.append(subfolder, b"".join(self._encoded[subfolder]))
+        for subfolder in sorted(self._encoded):  # the run's own folder first
+            try:
+                self._files.append(subfolder, b"".join(self._encoded[subfolder]))
+            except OSError as error:
+                if not subfolder or error.errno not in _BAD_NAME:
+                    raise
+                self._lost["events whose sub-run cannot be a folder"] += len(self._encoded[subfolder])
             del self._encoded[subfolder]
             if not subfolder:
                 self._written_epochs += self._encoded_epochs

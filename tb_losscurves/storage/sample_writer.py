@@ -40,10 +40,10 @@ def write_samples(folder: RunFolder, path: str, epochs: Sequence[tuple[int, int,
     numbers, serials, tables = zip(*epochs, strict=True)
     sizes = [len(next(iter(table.values()))) for table in tables]
     columns = {name: join([table[name] for table in tables]) for name in tables[0]}
-    serial = np.repeat(serials, sizes)
+    serial = np.repeat(np.array(serials, np.int64), sizes)
     if "id" in columns:
         columns = take_rows(columns, _order_by_id(columns["id"], serial))
-    columns = {"epoch": np.repeat(numbers, sizes), "serial": serial, **columns}
+    columns = {"epoch": np.repeat(np.array(numbers, np.int64), sizes), "serial": serial, **columns}
     arrays = {name: _to_arrow(column) for name, column in columns.items()}
     schema = pa.schema([pa.field(name, array.type, nullable=False) for name, array in arrays.items()])
     # Delta packing takes half the time of a dictionary. Floats hardly compress, so only string ids are compressed.

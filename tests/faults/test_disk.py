@@ -105,6 +105,14 @@ def test_a_deleted_folder_is_made_again_and_never_shared(make_log, tmp_path, tak
     assert whole_epochs(log.log_dir) == [2, 3] and load_run(log.log_dir).hparams == {"lr": 2}
 
 
+def test_an_impossible_sub_run_costs_only_its_own_events(log):
+    log.add_scalars("x" * 300, {"a": 1})
+    epochs(log, 2)
+    with pytest.warns(LossCurvesWarning, match="lost 1 events"):
+        log.close()
+    assert whole_epochs(log.log_dir) == [0, 1]
+
+
 def test_chdir(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with LossLogger("run") as log:

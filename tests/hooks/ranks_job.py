@@ -102,6 +102,11 @@ def ended_on_rank_0(log):
     return summary
 
 
+def untracked_on_rank_0(log):
+    if RANK == 0:
+        log.add_batch("val", LOSSES[::WORLD])
+
+
 def resumed(log):
     log.add_batch("val", [float(log.epoch)])
 
@@ -118,7 +123,15 @@ def main():
         unsharded_on_rank_0,
         accelerated,
     ]
-    scenarios += [repeated_on_purpose, large, large_without_gloo, one_shard, resumed, resumed]
+    scenarios += [
+        repeated_on_purpose,
+        large,
+        large_without_gloo,
+        one_shard,
+        untracked_on_rank_0,
+        resumed,
+        resumed,
+    ]
     for scenario in [*scenarios, ended_on_rank_0, "made_on_rank_0"]:
         name = getattr(scenario, "__name__", scenario)
         if name in ("ended_on_rank_0", "made_on_rank_0"):

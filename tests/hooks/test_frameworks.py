@@ -68,6 +68,11 @@ def test_lightning_falls_back_on_the_steps_loss(tmp_path):
     assert load_run(tmp_path / "run").best(phase="train").value == approx(LOGITS.mean().item(), rel=1e-5)
 
 
+def test_lightning_says_when_the_watched_loss_is_only_a_term(tmp_path):
+    with pytest.warns(UserWarning, match="only one term"):
+        fit(tmp_path, Frozen(lambda x, y: functional.cross_entropy(x, y) + 5), epochs=1)
+
+
 def test_lightning_resumes_the_run_that_the_checkpoint_came_from(tmp_path):
     fit(tmp_path, Frozen(nn.CrossEntropyLoss()), epochs=1, enable_checkpointing=False)
     with pytest.warns(UserWarning, match="already holds a run"), pytest.raises(AssertionError):
@@ -151,10 +156,13 @@ def test_trainer_logs_each_samples_loss(tmp_path, kind, accumulation):
 def test_trainer_resumes_within_an_epoch_without_wrong_ids(tmp_path):
     model, data = tiny("classifier")
     make_trainer(tmp_path, model, data, save_steps=8).train()
-    make_trainer(tmp_path, model, data, num_train_epochs=3).train(str(tmp_path / "checkpoints/checkpoint-8"))
+    make_trainer(tmp_path, model, data, num_train_epochs=3, eval_on_start=True).train(
+        str(tmp_path / "checkpoints/checkpoint-8")
+    )
     store = load_run(tmp_path / "run").store
     assert ["id" in store.schema("train", epoch).names for epoch in range(3)] == [True, False, True]
-    assert not (tmp_path / "run-2").exists()
+    assert store.stored_epochs("val") == [0, 1, 2] and not (tmp_path / "run-2").exists()
+    assert len({entry.serial for entry in load_run(tmp_path / "run").journal if entry.epoch == 0}) == 1
 
 
 def test_a_loader_prepared_by_accelerate(log):

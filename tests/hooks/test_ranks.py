@@ -84,6 +84,11 @@ def test_one_ranks_share_is_never_passed_off_as_the_whole(job, name):
     assert any(f"of {job.ranks}" in finding.message for finding in load_run(job.runs / name).diagnose())
 
 
+def test_a_phase_from_rank_0_alone_is_named_where_its_sampler_is_unknown(job):
+    (warning,) = job.reports[0]["untracked_on_rank_0"]["warnings"]
+    assert f"Only rank 0 of {job.ranks}" in warning
+
+
 def test_the_example(tmp_path):
     torchrun(2, ROOT / "examples/distributed.py", "--epochs=2", cwd=tmp_path)
     run = load_run(tmp_path / "runs/distributed")

@@ -1,5 +1,7 @@
 import io
+import pickle
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from torch.utils.data import (
 from tb_losscurves import load_run
 from tb_losscurves.messages import LossCurvesWarning
 from tb_losscurves.recording.previews import MAX_PREVIEWS, PreviewBudget
+from tb_losscurves.recording.tap import LoaderTap
 
 ROWS = 22
 NUMBERED = [{"x": torch.tensor([float(number)]), "name": str(number)} for number in range(ROWS)]
@@ -126,8 +129,36 @@ def test_no_ids_for_a_loop_that_fetches_ahead(log):
     for following in batches:
         log.add_batch("train", current["x"][:, 0], current["x"], current["x"])
         current = following
+    log.add_batch("train", current["x"][:, 0], current["x"], current["x"])
+    with pytest.warns(LossCurvesWarning, match="without ids"):
+        assert log.end_epoch()["train"].count == ROWS
+
+
+def test_no_ids_for_a_loop_that_takes_several_batches_at_once(log):
+    batches = iter(log.track(DataLoader(NUMBERED, 2), "train"))
+    for batch in [next(batches) for _ in range(4)]:
+        log.add_batch("train", batch["x"][:, 0], batch["x"], batch["x"])
     with pytest.warns(LossCurvesWarning, match="without ids"):
         log.end_epoch()
+
+
+def test_unusual_samples_pass_through_the_checks(log):
+    dataset = [(torch.eye(2).to_sparse(), np.array(["a"]), 1j * torch.ones(1), number) for number in range(6)]
+    for batch in log.track(
+        DataLoader(dataset, 2, collate_fn=lambda samples: [*zip(*samples, strict=True)]), "train"
+    ):
+        log.add_batch("train", batch[3], batch[3], batch[3])
+    log.end_epoch()
+    assert stored(log)[0]["id"] == list(range(6))
+
+
+def test_settings_reach_the_loaders_parts_while_they_are_listened_to():
+    collate = partial(relay)
+    loader = DataLoader(NUMBERED, 4, collate_fn=collate)
+    with LoaderTap(loader):
+        loader.batch_sampler.batch_size, loader.collate_fn.mixup = 11, False
+        assert len(list(loader)) == 2 and pickle.loads(pickle.dumps(loader.collate_fn)).mixup is False
+    assert collate.mixup is False
 
 
 def test_validation_inside_the_training_loop(log):

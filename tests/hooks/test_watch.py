@@ -38,9 +38,11 @@ class OwnLoss(nn.Module):
         super().__init__()
         self.reduction = "mean"
         self.register_buffer("calls", torch.zeros(()))
+        self.counts = [torch.zeros(())]
 
     def forward(self, outputs, targets):
         self.calls += 1
+        self.counts[0] += 1
         losses = (outputs - targets).abs() + 0 * torch.rand(1)
         return losses.mean() if self.reduction == "mean" else losses
 
@@ -156,7 +158,7 @@ def test_a_criterion_with_state_runs_as_if_once(log):
     criterion = log.watch(OwnLoss())
     for x, y in log.track(loader(SCORES, VALUES), "train"):
         criterion(x, y)
-    assert criterion.calls == 5
+    assert criterion.calls == criterion.counts[0] == 5
 
 
 @pytest.mark.parametrize("shift", [0, 1])
@@ -201,6 +203,25 @@ def test_rearranged_batches_keep_their_curve_and_get_no_ids(log, step):
     assert result.loss == approx(criterion(TOKEN_SCORES.transpose(1, 2), PADDED).item())
     log.close()
     assert "id" not in load_run(log.log_dir).store.schema("train", 0).names
+
+
+def test_rows_filtered_out_of_a_batch_of_one_class_get_no_ids(log):
+    criterion = log.watch(nn.CrossEntropyLoss())
+    for x, y in log.track(DataLoader(TensorDataset(SCORES[:20], torch.arange(20) // 5), 5), "train"):
+        criterion(x[1:], y[1:])
+    with pytest.warns(LossCurvesWarning, match="without ids"):
+        assert log.end_epoch()["train"].count == 16
+
+
+def test_features_given_to_a_criterion_that_learns_are_not_scores(log):
+    class ProxyLoss(nn.Linear):
+        def forward(self, features, labels):
+            return functional.cross_entropy(super().forward(features), labels)
+
+    criterion = log.watch(ProxyLoss(5, 5))
+    for x, y in log.track(loader(SCORES, CLASSES), "train"):
+        criterion(x, y)
+    assert log.end_epoch()["train"].top1_error is None
 
 
 def mixup_epoch(log, also=lambda *_: None):

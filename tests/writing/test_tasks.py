@@ -59,6 +59,13 @@ def test_small_logits_are_not_taken_for_probabilities(make_log):
     assert log.end_epoch()["train"].top1_error == 0
 
 
+def test_an_ignored_binary_target_does_not_count(make_log):
+    log = make_log(task="binary")
+    log.add_batch("train", [1, 0], [2.0, 2], [1, -100])
+    result = log.end_epoch()["train"]
+    assert (result.loss, result.top1_error, result.count) == (1, 0, 1)
+
+
 def test_zeros_and_ones_could_be_regression(log):
     log.add_batch("train", torch.rand(6), torch.rand(6), torch.randint(2, (6,)).float())
     assert log.end_epoch()["train"].top1_error is None

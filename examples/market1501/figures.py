@@ -32,7 +32,7 @@ def cmc_figure(scores: Scores) -> Figure:
     label_axes(axes, "Rank", "Queries matched by this rank")
     axes.set_xticks([1, *range(5, RANKS_SHOWN + 1, 5)])
     axes.set_ylim(max(0, scores.rank(1) - 0.05), 1.005)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
     return figure
 
 

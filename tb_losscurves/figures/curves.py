@@ -109,7 +109,7 @@ def _panels(
     runs: Sequence[Run], metrics: Sequence[str] | None, phases: Sequence[str] | None, ranking: Ranking
 ) -> dict[str, list[str]]:
     """Each panel's metric, and the phases that some run has for it."""
-    panels = {}
+    panels: dict[str, list[str]] = {}
     defaults = [LOSS, TOP1_ERROR, *[ranking.metric] * (ranking.metric != ACCURACY)]
     for metric in metrics or defaults:
         found = [phase for phase in phases or (TRAIN, VAL) if _curves(runs, metric, phase)]

@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from benchmarks.timing import duration, report, row, side_by_side
 from benchmarks.writing import IMAGENET
 from tb_losscurves import LossLogger
+from tb_losscurves.recording.ranks import Ranks
 
 
 def report_overhead(work: str, added: float, whole: float, limit: float, unit: Callable = duration) -> None:
@@ -136,10 +137,8 @@ def language_model(folder: Path) -> None:
     log.close()
 
 
-def gathering(rank: int, folder: Path) -> None:
+def gathering(rank: int) -> None:
     """Wall time on rank 0, from the call until it holds both shares."""
-    from tb_losscurves.recording.ranks import Ranks
-
     torch.set_num_threads(1)
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="29651")
     dist.init_process_group("gloo", rank=rank, world_size=2)
@@ -175,7 +174,7 @@ def main() -> None:
             per_batch(folder, *shape)
         small_cnn(folder)
         language_model(folder)
-        torch.multiprocessing.spawn(gathering, (folder,), nprocs=2)
+        torch.multiprocessing.spawn(gathering, nprocs=2)
 
 
 if __name__ == "__main__":

@@ -47,11 +47,11 @@ class Steps:
         if self._functional is not None:
             self._functional.stop()
         self._recorder.leave(tracked)
-        if isinstance(mean_loss, Tensor) and not mean_loss.ndim and tracked.size:
+        if isinstance(mean_loss, Tensor) and not mean_loss.ndim and (rows := tracked.size):
             self._recorder.observe(tracked, Source.STEP, Batch(mean_loss), self._recorder.hints)
             if tracked.phase == "train":
-                self._returned = self._returned + mean_loss.detach().float() * tracked.size
-                self._rows += tracked.size
+                self._returned = self._returned + mean_loss.detach().float() * rows
+                self._rows += rows
 
     def restart(self, phase: str) -> None:
         """Of several validations in one epoch, the last counts."""

@@ -122,11 +122,8 @@ class Feed:
         if self._flattened is None:
             self._begin(batch, ids, tracked, rows, size)
         if self._flattened:
-            batch, rows, hints = (
-                self._unflatten(batch, rows, size),
-                size if rows % size == 0 else 1,
-                hints._replace(class_dim=-1),
-            )
+            batch, hints = self._unflatten(batch, rows, size), hints._replace(class_dim=-1)
+            rows = size if rows % size == 0 else 1
         is_repeat = False
         if start and start + rows > size:
             if self._source is Source.WATCHED:

@@ -8,10 +8,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from tb_losscurves.logger import LossLogger
-from tb_losscurves.recording.feed import Source, TrackedBatch
 from tb_losscurves.recording.form import Batch
 from tb_losscurves.recording.previews import Preview, Previewer
 from tb_losscurves.recording.tap import LoaderTap
+from tb_losscurves.recording.tracked_batch import Source, TrackedBatch
 from tb_losscurves.recording.watching import FunctionalWatch
 
 

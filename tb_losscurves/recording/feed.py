@@ -1,49 +1,16 @@
 """Giving the losses that arrive during a tracked batch their ids."""
 
-from dataclasses import dataclass, field
-from enum import IntEnum, auto
 from typing import Any
 
 import numpy as np
 
+from tb_losscurves.recording.alignment import Alignment
 from tb_losscurves.recording.cross_entropy import WaitingCalls
 from tb_losscurves.recording.form import Batch, Hints, as_batch, count_rows, with_batch_dimension
-from tb_losscurves.recording.ordering import Order, TargetCheck, tensors_in
 from tb_losscurves.recording.phase import PhaseRecorder
 from tb_losscurves.recording.previews import Previewer
 from tb_losscurves.recording.share import Share
-from tb_losscurves.recording.tap import LoaderTap, Origin
-
-
-class Source(IntEnum):
-    """Who reported a phase's losses. Of several, the first here counts."""
-
-    ADDED = auto()
-    WATCHED = auto()
-    STEP = auto()  # the number that a framework's step returned
-
-
-@dataclass(slots=True, eq=False)
-class TrackedBatch:
-    phase: str
-    content: Any
-    number: int  # within its pass over the loader
-    tap: LoaderTap | None
-    origin: Origin = field(default_factory=Origin)
-    previewer: Previewer | None = None
-    follows_unused: bool = False  # the batch before it was given no losses
-    rows_given: dict[Source, int] = field(default_factory=dict)
-    trained: bool = False  # a watched loss had a gradient
-
-    @property
-    def is_due_a_check(self) -> bool:
-        return not self.number & (self.number - 1)  # 0, 1, 2, 4, 8 and so on
-
-    @property
-    def size(self) -> int | None:
-        if self.origin.ids is not None:
-            return len(self.origin.ids)
-        return next((len(tensor) for tensor in tensors_in(self.content)), None)
+from tb_losscurves.recording.tracked_batch import Source, TrackedBatch
 
 
 class RepeatedLoss(Exception):
@@ -61,14 +28,10 @@ class Feed:
         self.recorder.discard()
         self.problem: str | None = None  # why this epoch's losses cannot be used
         self.previewer: Previewer | None = None
-        self._taps: set[LoaderTap] = set()
-        self._checks: list[TargetCheck] = []
-        self._flattened: bool | None = None
+        self._alignment: Alignment | None = None  # None until a tracked batch comes
         self._is_routine = False
-        self._rows_owed = 0  # of the latest batch, to come in further calls
+        self._has_placeholder_ids = False  # they only tell a lone mean's batch size
         self._waiting = WaitingCalls()
-        self._gives_ids = self._placeholders = self._began_late = False
-        self._needs_proof = self._misaligned = False
 
     def add(self, batch: Batch, ids: Any, hints: Hints, tracked: TrackedBatch) -> None:
         self.catch_up()
@@ -78,12 +41,11 @@ class Feed:
             tracked.rows_given[self._source] = len(known)
         else:
             self._add_carefully(with_batch_dimension(batch), ids, hints, tracked)
-            self._is_routine = self._gives_ids and not self._flattened and not self._rows_owed
         self._hints = hints
 
     def add_untracked(self, batch: Batch, ids: Any, hints: Hints) -> None:
-        if ids is None and self._gives_ids:  # such as the last batch of a loop that fetches ahead
-            self._misaligned = True
+        if ids is None and self._alignment is not None and self._alignment.gives_ids:
+            self._alignment.is_broken = True  # such as the last batch of a loop that fetches ahead
             ids = np.zeros(count_rows(with_batch_dimension(batch), None), np.int64)
         self.recorder.add(batch, ids, hints)
 
@@ -119,98 +81,65 @@ class Feed:
             else count_rows(batch, None if ids is None else len(ids))
         )
         size = size or rows
-        if self._flattened is None:
-            self._begin(batch, ids, tracked, rows, size)
-        if self._flattened:
-            batch, hints = self._unflatten(batch, rows, size), hints._replace(class_dim=-1)
-            rows = size if rows % size == 0 else 1
-        is_repeat = False
-        if start and start + rows > size:
-            if self._source is Source.WATCHED:
-                raise RepeatedLoss
-            start, is_repeat = 0, True
-        span = slice(start, start + rows)
-        self._misaligned |= self._gives_ids and not start and self._rows_owed > 0  # rows were filtered out
-        self._rows_owed = size - span.stop
+        alignment = self._alignment = self._alignment or self._begin(batch, ids, tracked, rows, size)
+        if alignment.flattened:
+            alignment.is_broken |= rows % size > 0
+            samples = 1 if rows % size else size
+            batch, hints, rows = _unflattened(batch, rows, samples), hints._replace(class_dim=-1), samples
+        is_repeat = start > 0 and start + rows > size
+        if is_repeat and self._source is Source.WATCHED:
+            raise RepeatedLoss
+        span = slice(0, rows) if is_repeat else slice(start, start + rows)
+        alignment.follow(span, size)
 
-        if ids is None and (self._gives_ids or only_a_mean):
-            ids = self._ids(tracked, span)
-        if (self._gives_ids or self._flattened) and 0 < rows <= size:
-            self._check(batch, hints, tracked, span, size, is_repeat)
+        if ids is None and (alignment.gives_ids or only_a_mean):
+            ids = tracked.origin.ids
+            if ids is None or span.stop > len(ids):
+                alignment.is_broken, ids = True, np.zeros(span.stop, np.int64)
+            ids = ids[span]
+        if 0 < rows <= size:
+            alignment.check(batch.targets, hints.ignored, tracked, span, size, is_repeat)
         real = tracked.origin.real_rows
-        if real is not None and start + rows > real and rows <= size:
-            kept = max(real - start, 0)
+        if real is not None and span.stop > real and rows <= size:
+            kept = max(real - span.start, 0)
             batch = Batch(*[array if array is None or not array.ndim else array[:kept] for array in batch])
             ids = None if ids is None else ids[:kept]
         self.recorder.add(batch, ids, hints)
-        tracked.rows_given[self._source] = start + rows
+        tracked.rows_given[self._source] = span.stop
         if tracked.tap is not None:
-            self._taps.add(tracked.tap)
+            alignment.taps.add(tracked.tap)
+        self._is_routine = alignment.is_routine
 
     def end(self) -> Share:
         self.catch_up()
         share = self.recorder.end()
-        share.watched, share.tracked = self._source is not Source.ADDED, bool(self._taps) and self._gives_ids
-        share.shards = max((tap.shards for tap in self._taps), default=1)
-        if (self._gives_ids or self._flattened) and (reason := self._why_ids_are_unsafe()):
-            share.columns.pop("id", None)
-            share.per_sample &= not self._flattened
-            share.notes.append(
-                f"The {self.recorder.phase!r} samples are stored without ids, because {reason}. For each "
-                "sample's history, call add_batch with ids=."
-            )
-        elif self._placeholders:
-            share.columns.pop("id", None)
+        share.watched = self._source is not Source.ADDED
+        if (alignment := self._alignment) is not None:
+            share.tracked = bool(alignment.taps) and alignment.gives_ids
+            share.shards = max((tap.shards for tap in alignment.taps), default=1)
+            if doubt := alignment.doubt():
+                share.per_sample &= not alignment.flattened
+                share.notes.append(
+                    f"The {self.recorder.phase!r} samples are stored without ids, because {doubt}. For each "
+                    "sample's history, call add_batch with ids=."
+                )
+            if doubt or self._has_placeholder_ids:
+                share.columns.pop("id", None)
         self.restart()
         return share
 
-    def _begin(self, batch: Batch, ids: Any, tracked: TrackedBatch, rows: int, size: int) -> None:
+    def _begin(self, batch: Batch, ids: Any, tracked: TrackedBatch, rows: int, size: int) -> Alignment:
         """The epoch's first batch shows how the loop treats its batches."""
         flat = all(array is None or array.ndim <= 2 for array in batch) and batch.losses.ndim <= 1
-        self._flattened = (
-            ids is None and flat and batch.targets is not None and rows > size and rows % size == 0
-        )
-        self._gives_ids = ids is None and tracked.origin.ids is not None
-        self._placeholders = ids is None and not self._gives_ids
+        flattened = ids is None and flat and batch.targets is not None and rows > size and rows % size == 0
+        gives_ids = ids is None and tracked.origin.ids is not None
+        self._has_placeholder_ids = ids is None and not gives_ids
+        self.previewer = tracked.previewer if gives_ids else None
         # Losses that first arrive with a later batch may come from a loop that fetches ahead.
-        self._began_late = tracked.follows_unused
-        self.previewer = tracked.previewer if self._gives_ids else None
+        return Alignment(gives_ids, flattened, began_late=tracked.follows_unused)
 
-    def _unflatten(self, batch: Batch, rows: int, size: int) -> Batch:
-        if rows % size:
-            self._misaligned, size = True, 1
-        return Batch(
-            *[a if a is None or not a.ndim else a.reshape(size, rows // size, *a.shape[1:]) for a in batch]
-        )
 
-    def _ids(self, tracked: TrackedBatch, span: slice) -> np.ndarray:
-        ids = tracked.origin.ids
-        if ids is not None and span.stop <= len(ids):
-            return ids[span]
-        self._misaligned = True
-        return np.zeros(span.stop - span.start, np.int64)
-
-    def _check(
-        self, batch: Batch, hints: Hints, tracked: TrackedBatch, span: slice, size: int, is_repeat: bool
-    ) -> None:
-        whole = span.stop - span.start == size
-        newly_irregular = not self._needs_proof and bool(self._flattened or not whole or is_repeat)
-        self._needs_proof |= newly_irregular
-        if (tracked.is_due_a_check and len(self._checks) < 32) or newly_irregular or not self.recorder.rows:
-            if batch.targets is not None:
-                self._checks.append(TargetCheck(batch.targets, tracked.content, span, size, hints.ignored))
-            elif not whole:
-                self._misaligned = True
-
-    def _why_ids_are_unsafe(self) -> str | None:
-        if any(tap.reorders for tap in self._taps):
-            return "the loader's collate function reorders its samples"
-        if len({id(tap.dataset) for tap in self._taps}) > 1:
-            return "the phase was fed from several data sets"
-        orders = {check.order() for check in self._checks}
-        if self._began_late and orders != {Order.SAME}:
-            return "the loop seems to fetch a batch ahead, which also hides its last batch from watch"
-        is_misaligned = self._misaligned or (self._gives_ids and self._rows_owed > 0)
-        if is_misaligned or Order.PERMUTED in orders or (self._needs_proof and orders != {Order.SAME}):
-            return "the losses do not line up with the rows of the loader's batches"
-        return None
+def _unflattened(batch: Batch, rows: int, samples: int) -> Batch:
+    return Batch(
+        *[a if a is None or not a.ndim else a.reshape(samples, rows // samples, *a.shape[1:]) for a in batch]
+    )

@@ -6,11 +6,12 @@ from typing import Any
 
 from tb_losscurves.messages import warn
 from tb_losscurves.recording.arrays import Array
-from tb_losscurves.recording.feed import Feed, RepeatedLoss, Source, TrackedBatch
+from tb_losscurves.recording.feed import Feed, RepeatedLoss
 from tb_losscurves.recording.form import Batch, Hints, ShapeError, as_batch
 from tb_losscurves.recording.ids import as_ids
 from tb_losscurves.recording.previews import Previewer
 from tb_losscurves.recording.share import Share
+from tb_losscurves.recording.tracked_batch import Source, TrackedBatch
 
 MAX_PHASES = 1000
 _ADDED, _WATCHED = Source.ADDED, Source.WATCHED  # looking them up on every batch is slow

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any, Generic, TypeVar
 
-from tb_losscurves.recording.feed import TrackedBatch
 from tb_losscurves.recording.previews import Preview, Previewer
 from tb_losscurves.recording.progress import Progress
 from tb_losscurves.recording.recorder import Recorder, check_phase
 from tb_losscurves.recording.stand_in import StandIn
 from tb_losscurves.recording.tap import LoaderTap
+from tb_losscurves.recording.tracked_batch import TrackedBatch
 
 Item = TypeVar("Item")
 _END: Any = object()

@@ -12,8 +12,8 @@ from torch.nn import functional
 from torch.utils.hooks import RemovableHandle
 
 from tb_losscurves.recording.criteria import KNOWN, Criterion
-from tb_losscurves.recording.feed import Source
 from tb_losscurves.recording.recorder import Recorder
+from tb_losscurves.recording.tracked_batch import Source
 
 Watched = TypeVar("Watched", bound=Callable[..., Any])
 

@@ -1,4 +1,4 @@
-"""The package's warning category."""
+"""The package's warnings, which point at the user's own line."""
 
 import sys
 import warnings
@@ -9,10 +9,13 @@ class LossCurvesWarning(UserWarning):
     """Something about a run that its owner should know, and that is no reason to stop."""
 
 
+def caller() -> tuple[FrameType, int]:
+    """The first frame outside this package, and how many calls away it is."""
+    frame, depth = sys._getframe(), 0
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("tb_losscurves."):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
 def warn(message: str) -> None:
-    """Warn at the first line outside this package."""
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("tb_losscurves."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, LossCurvesWarning, stacklevel=level)
+    warnings.warn(message, LossCurvesWarning, stacklevel=caller()[1])

@@ -10,7 +10,7 @@ import torch
 from tb_losscurves.recording import arrays
 from tb_losscurves.recording.arrays import Array
 from tb_losscurves.recording.form import Batch, size
-from tb_losscurves.storage.sample_writer import join
+from tb_losscurves.storage.record import join
 
 _HOST_BLOCK_BYTES = 1 << 21  # stays in the processor's caches
 _DEVICE_BLOCK_BYTES = 1 << 23  # large enough that kernel launches do not matter

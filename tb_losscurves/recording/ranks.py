@@ -5,26 +5,18 @@ it cannot get in the way of training's own collectives.
 """
 
 import os
-import sys
 import time
 from collections import Counter
-from types import FrameType
 from typing import Any
 
 import torch.distributed as dist
 
+from tb_losscurves.messages import caller
 from tb_losscurves.recording.mail import Mail, wait
 
 JOIN_SECONDS = 10  # for another rank to make its logger
 LATE_SECONDS = 30, 300  # for it to end the epoch: as long as the epoch took, within these bounds
 _made_at: Counter[str] = Counter()
-
-
-def _call_site() -> str:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("tb_losscurves."):
-        frame = frame.f_back
-    return "" if frame is None else f"{frame.f_code.co_name}:{frame.f_lineno}"
 
 
 def _initialised() -> bool:
@@ -36,7 +28,8 @@ class Ranks:
 
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
-        site = _call_site()
+        frame, _ = caller()
+        site = f"{frame.f_code.co_name}:{frame.f_lineno}"
         _made_at[site] += 1
         self._prefix = f"tb_losscurves/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{site}/{_made_at[site]}"
         self._mail: Any = None

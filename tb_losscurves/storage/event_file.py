@@ -18,7 +18,7 @@ def launch_of(file_name: str) -> str:
     return (match[3] if (match := _NAME.match(file_name)) else None) or file_name
 
 
-class EventFile:
+class EventFileWriter:
     def __init__(self, folder: RunFolder, suffix: str) -> None:
         self._folder, self._suffix = folder, suffix
         self._path: str | None = None

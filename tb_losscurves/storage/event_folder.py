@@ -12,7 +12,7 @@ from tb_losscurves.storage.event_listing import (
     is_event_file,
     natural_order,
 )
-from tb_losscurves.storage.event_reader import EventFile, FileContents
+from tb_losscurves.storage.event_reader import EventFileReader, FileContents
 from tb_losscurves.storage.event_scalars import POINT
 from tb_losscurves.storage.folder import MARKER, FormatError, RunFolder
 
@@ -50,7 +50,7 @@ class EventFolder:
     def __init__(self, folder: RunFolder) -> None:
         self.contents = FolderContents(folder)
         self._stamps: dict[str, Stamp] = {}
-        self._files: dict[str, EventFile] = {}
+        self._files: dict[str, EventFileReader] = {}
 
     def refresh(self, stamps: dict[str, Stamp], on_read: Callable[[int], object]) -> bool:
         """Catch up with a new listing, and say whether `contents` changed."""
@@ -66,7 +66,7 @@ class EventFolder:
             return True
 
         names = sorted(filter(is_event_file, stamps), key=natural_order)
-        self._files = {name: self._files.get(name) or EventFile(folder, name) for name in names}
+        self._files = {name: self._files.get(name) or EventFileReader(folder, name) for name in names}
         for name, file in self._files.items():
             file.refresh(stamps[name], on_read)
         files = sorted((file.contents for file in self._files.values()), key=lambda file: file.started)

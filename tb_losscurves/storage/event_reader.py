@@ -49,7 +49,7 @@ class FileContents:
         return self.growing_epochs[: self.epoch_count]
 
 
-class EventFile:
+class EventFileReader:
     def __init__(self, folder: RunFolder, name: str) -> None:
         self._folder, self._name = folder, name
         self._stamp: Stamp | None = None
@@ -222,7 +222,7 @@ def read_journal(folder: RunFolder) -> list[EpochEntry]:
     files = []
     for name, stamp in list_logs(folder, []).get(folder.path, {}).items():
         if is_event_file(name):
-            file = EventFile(folder, name)
+            file = EventFileReader(folder, name)
             file.refresh(stamp)
             if file.failure is not None:
                 raise file.failure

@@ -1,9 +1,11 @@
 """What storage is given for one phase of one epoch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 # NumPy arrays of equal length, named as in the sample files. String ids are an Arrow array.
 Columns = dict[str, Any]
@@ -31,6 +33,12 @@ class PhaseRecord:
     def nbytes(self) -> int:
         columns = self.samples if self.losses is None else self.samples | {"loss": self.losses}
         return sum(column.nbytes for column in columns.values())
+
+
+def join(columns: Sequence) -> np.ndarray | pa.Array:
+    if len(columns) == 1:
+        return columns[0]
+    return np.concatenate(columns) if isinstance(columns[0], np.ndarray) else pa.concat_arrays(columns)
 
 
 def take_rows(columns: Columns, rows: np.ndarray) -> Columns:

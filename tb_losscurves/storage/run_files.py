@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tb_losscurves.storage.claim import Claim, claim_free
 from tb_losscurves.storage.encoding import epoch_event
-from tb_losscurves.storage.event_file import EventFile
+from tb_losscurves.storage.event_file import EventFileWriter
 from tb_losscurves.storage.folder import RunFolder
 from tb_losscurves.storage.framing import frame
 from tb_losscurves.storage.journal import EpochEntry, PhaseEntry
@@ -56,7 +56,7 @@ class RunFiles:
     def __init__(self, claim: Claim, class_names: Sequence[str] | None, suffix: str) -> None:
         self.claim, self._class_names, self._suffix = claim, class_names, suffix
         self._next_file = claim.folder.next_file_number() if claim.resumed else 0
-        self._event_files: dict[str, EventFile] = {}
+        self._event_files: dict[str, EventFileWriter] = {}
 
     def was_deleted(self) -> bool:
         return "" in self._event_files and self._event_files[""].was_deleted()
@@ -93,5 +93,5 @@ class RunFiles:
         if subfolder not in self._event_files:
             folder = self.claim.folder
             folder = RunFolder(folder.fs, folder.file(subfolder)) if subfolder else folder
-            self._event_files[subfolder] = EventFile(folder, self._suffix)
+            self._event_files[subfolder] = EventFileWriter(folder, self._suffix)
         self._event_files[subfolder].append(records)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tb_losscurves.storage.folder import FORMAT_KEY, FORMAT_VERSION, RunFolder
-from tb_losscurves.storage.record import Columns, PreviewRow, take_rows
+from tb_losscurves.storage.record import Columns, PreviewRow, join, take_rows
 
 ROW_GROUP = 65_536
 _PREVIEW_SCHEMA = pa.schema([("id", pa.int64()), ("image", pa.binary()), ("text", pa.string())])
@@ -27,12 +27,6 @@ def schema_of(columns: Columns) -> tuple:
         (name, (column.dtype, column.shape[1:]) if isinstance(column, np.ndarray) else None)
         for name, column in columns.items()
     )
-
-
-def join(columns: Sequence) -> np.ndarray | pa.Array:
-    if len(columns) == 1:
-        return columns[0]
-    return np.concatenate(columns) if isinstance(columns[0], np.ndarray) else pa.concat_arrays(columns)
 
 
 def write_samples(folder: RunFolder, path: str, epochs: Sequence[tuple[int, int, Columns]]) -> None:

@@ -8,7 +8,7 @@ from itertools import count
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from tb_losscurves.storage.folder import FORMAT_VERSION, LOCK, MARKER, RunFolder
+from tb_losscurves.storage.folder import FORMAT_VERSION, LOCK, MARKER, TURN, RunFolder
 
 _HEADER_ONLY_BYTES = 100  # an event file this small holds no data yet
 _LOCK_SECONDS = 8  # a killed job's loader workers hold its lock for up to five
@@ -16,9 +16,18 @@ _LOCK_SECONDS = 8  # a killed job's loader workers hold its lock for up to five
 
 @dataclass
 class Claim:
+    """Without locks, as on an object store, nothing shows whether an earlier writer still lives.
+
+    So each resumer takes the next numbered turn, and a writer that sees a later turn gives way.
+    """
+
     folder: RunFolder
-    lock: BaseFileLock | None  # object stores have no locks
+    lock: BaseFileLock | None
     resumed: bool = False
+    turn: int = 0
+
+    def was_taken_over(self) -> bool:
+        return self.lock is None and self.folder.has(f"{TURN}{self.turn + 1}")
 
     def release(self) -> None:
         if self.lock is not None:
@@ -37,7 +46,13 @@ def claim_free(wanted: RunFolder, class_names: Sequence[str] | None) -> Claim:
 def claim_to_resume(folder: RunFolder, class_names: Sequence[str] | None) -> Claim:
     resumed = MARKER in folder.prepare() or not _mark(folder, class_names)
     folder.read_marker()  # refuses a newer format
-    return Claim(folder, _lock(folder), resumed)
+    lock = _lock(folder)
+    return Claim(folder, lock, resumed, _take_turn(folder) if resumed and lock is None else 0)
+
+
+def _take_turn(folder: RunFolder) -> int:
+    taken = sum(name.startswith(TURN) for name in folder.prepare())
+    return next(turn for turn in count(taken + 1) if _create(folder, f"{TURN}{turn}", b"taken"))
 
 
 def _holds_a_run(folder: RunFolder) -> bool:
@@ -46,10 +61,15 @@ def _holds_a_run(folder: RunFolder) -> bool:
 
 
 def _mark(folder: RunFolder, class_names: Sequence[str] | None) -> bool:
-    """Create the marker. Of several processes that try at once, one succeeds."""
-    content = json.dumps({"format": FORMAT_VERSION, "class_names": class_names}).encode()
+    return _create(
+        folder, MARKER, json.dumps({"format": FORMAT_VERSION, "class_names": class_names}).encode()
+    )
+
+
+def _create(folder: RunFolder, name: str, content: bytes) -> bool:
+    """Of several processes that try at once, one succeeds."""
     try:
-        with folder.fs.open(folder.file(MARKER), "xb") as file:
+        with folder.fs.open(folder.file(name), "xb") as file:
             file.write(content)
     except FileExistsError:
         return False

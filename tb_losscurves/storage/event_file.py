@@ -21,34 +21,28 @@ def launch_of(file_name: str) -> str:
 class EventFileWriter:
     def __init__(self, folder: RunFolder, suffix: str) -> None:
         self._folder, self._suffix = folder, suffix
-        self._path: str | None = None
+        self._name = ""
         # Tells this launch from others, a new run in a folder of the same name among them.
         self._token = os.urandom(4).hex()
         self._size = 0
         self._remote_content = b""
 
     def was_deleted(self) -> bool:
-        if self._path is None or not self._size or not self._folder.is_local:
-            return False
-        try:
-            os.stat(self._path)
-        except FileNotFoundError:
-            return True
-        return False
+        return self._size > 0 and not self._folder.has(self._name)
 
     def append(self, records: bytes) -> None:
         """After a failure, call again with the same records first: they overwrite the torn tail."""
-        if self._path is None or len(self._remote_content) > _REMOTE_FILE_BYTES:
+        if not self._name or len(self._remote_content) > _REMOTE_FILE_BYTES:
             self._start_file()
-        assert self._path is not None
+        path = self._folder.file(self._name)
         if not self._size:
             records = self._header + records
         if self._folder.is_local:
-            with open(self._path, "r+b" if self._size else "wb") as file:
+            with open(path, "r+b" if self._size else "wb") as file:
                 file.seek(self._size)
                 file.write(records)
         else:
-            self._folder.fs.pipe_file(self._path, self._remote_content + records)
+            self._folder.fs.pipe_file(path, self._remote_content + records)
             self._remote_content += records
         self._size += len(records)
 
@@ -59,7 +53,6 @@ class EventFileWriter:
             if match := _NAME.match(name):
                 stamp = max(stamp, int(match[1]) + (match[2] is None))
                 launch = max(launch, int(match[2] or -1) + 1)
-        name = f"events.out.tfevents.{stamp}.losscurves.{launch:06d}.{self._token}{self._suffix}"
-        self._path = self._folder.file(name)
+        self._name = f"events.out.tfevents.{stamp}.losscurves.{launch:06d}.{self._token}{self._suffix}"
         self._header = frame(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
         self._size, self._remote_content = 0, b""

@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 FORMAT_KEY = "tb_losscurves.format"
 MARKER = "losscurves.json"
 LOCK = ".losscurves.lock"
+TURN = ".losscurves.turn."  # followed by a number
 
 
 class FormatError(ValueError):
@@ -61,6 +62,15 @@ class RunFolder:
         except FileNotFoundError:  # an object store has no empty folders
             return {}
         return {item["name"].rpartition("/")[2]: item["size"] for item in listing}
+
+    def has(self, name: str) -> bool:
+        """Unlike `exists`, this raises if the store cannot be asked."""
+        self.fs.invalidate_cache(self.path)
+        try:
+            self.fs.info(self.file(name))
+        except FileNotFoundError:
+            return False
+        return True
 
     def next_file_number(self) -> int:
         """One past every sample and preview file, those of epochs that were never finished included."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 from tb_losscurves.storage.claim import Claim, claim_free
@@ -55,14 +56,14 @@ class QueuedEpoch:
 class RunFiles:
     def __init__(self, claim: Claim, class_names: Sequence[str] | None, suffix: str) -> None:
         self.claim, self._class_names, self._suffix = claim, class_names, suffix
-        self._next_file = claim.folder.next_file_number() if claim.resumed else 0
+        self._file_numbers = count(claim.folder.next_file_number() if claim.resumed else 0)
         self._event_files: dict[str, EventFileWriter] = {}
 
     def was_deleted(self) -> bool:
         return "" in self._event_files and self._event_files[""].was_deleted()
 
     def start_again(self) -> None:
-        """After a deletion. The folder is claimed anew, since another run may have taken its name."""
+        """Claim the folder anew, or a sibling if another run has it now."""
         self.claim.release()
         self.claim = claim_free(self.claim.folder, self._class_names)
         self._event_files.clear()
@@ -76,21 +77,20 @@ class RunFiles:
                 if record.samples and phase not in epoch.placed:
                     sharing[phase, schema_of(record.samples)].append(epoch)
                 if record.previews and phase not in epoch.preview_files:
-                    write_previews(folder, folder.preview_file(phase, self._next_file), record.previews)
-                    epoch.preview_files[phase] = self._next_file
-                    self._next_file += 1
+                    number = next(self._file_numbers)
+                    write_previews(folder, folder.preview_file(phase, number), record.previews)
+                    epoch.preview_files[phase] = number
         for (phase, _), group in sharing.items():
             tables = [(epoch.epoch, epoch.serial, epoch.phases[phase].samples) for epoch in group]
-            write_samples(folder, folder.sample_file(phase, self._next_file), tables)
-            start = 0
+            number, start = next(self._file_numbers), 0
+            write_samples(folder, folder.sample_file(phase, number), tables)
             for epoch in group:
                 rows = len(next(iter(epoch.phases[phase].samples.values())))
-                epoch.placed[phase] = (self._next_file, start, rows)
+                epoch.placed[phase] = (number, start, rows)
                 start += rows
-            self._next_file += 1
 
     def append(self, subfolder: str, records: bytes) -> None:
-        if subfolder not in self._event_files:
+        if subfolder not in self._event_files or (subfolder and self._event_files[subfolder].was_deleted()):
             folder = self.claim.folder
             folder = RunFolder(folder.fs, folder.file(subfolder)) if subfolder else folder
             self._event_files[subfolder] = EventFileWriter(folder, self._suffix)

@@ -10,7 +10,7 @@ from tb_losscurves.storage.record import PhaseRecord
 from tb_losscurves.storage.run_files import QueuedEpoch, Record, RunFiles
 
 BACKLOG_BYTES = 256 << 20  # for samples, and as much again for events
-_BAD_NAME = {errno.ENAMETOOLONG, errno.EINVAL, errno.EEXIST, errno.ENOTDIR}
+_BAD_NAME = {errno.ENAMETOOLONG, errno.EINVAL, errno.EEXIST, errno.ENOTDIR, errno.ENOENT}
 _TICK_SECONDS = 1.0
 _PROMPT_BYTES = 1 << 20  # this much is written without waiting for the tick
 _RECORD_OVERHEAD, _PHASE_OVERHEAD = 100, 2000  # bytes of Python objects
@@ -99,7 +99,7 @@ class RunWriter:
         return True
 
     def _lose(self, what: str) -> None:
-        if not self._lost and self._fault is None:
+        if not self._lost.total() and self._fault is None:
             self._news.append(
                 f"The disk under {self._files.claim.folder} cannot keep up. Training goes on, and some "
                 "records are dropped to bound memory. close() will say which."
@@ -146,10 +146,11 @@ class RunWriter:
         return True
 
     def _write(self) -> None:
-        if self._files.was_deleted():
-            self._recover_from_deletion()
+        self._move_if_ousted()
         epochs = [item for item in self._taken if isinstance(item, QueuedEpoch)]
         self._files.write_tables(epochs)
+        if epochs and self._move_if_ousted():  # tables can take long, and count only once an event follows
+            self._files.write_tables(epochs)
         for item in self._taken:
             subfolder, data = item.encode() if isinstance(item, QueuedEpoch) else item
             self._encoded[subfolder].append(data)
@@ -167,15 +168,19 @@ class RunWriter:
                 self._written_epochs += self._encoded_epochs
                 self._encoded_epochs = 0
 
-    def _recover_from_deletion(self) -> None:
-        deleted = self._files.claim.folder
+    def _move_if_ousted(self) -> bool:
+        was_deleted, left = self._files.was_deleted(), self._files.claim.folder
+        if not was_deleted and not self._files.claim.was_taken_over():
+            return False
         self._files.start_again()
-        self._news.append(f"{deleted} was deleted. The rest of the run goes to {self._files.claim.folder}.")
-        # Events already encoded point to sample files that went with the folder.
-        self._lost["epochs, deleted with the folder"] += self._written_epochs + self._encoded_epochs
+        cause = "deleted" if was_deleted else "resumed by another process"
+        self._news.append(f"{left} was {cause}. The rest of the run goes to {self._files.claim.folder}.")
+        self._lost["epochs, deleted with the folder"] += self._written_epochs * was_deleted
+        self._lost["epochs"] += self._encoded_epochs  # their events point to the old folder's sample files
         self._written_epochs = self._encoded_epochs = 0
         self._encoded[""] = [self._preamble]
         for item in self._taken:
             if isinstance(item, QueuedEpoch):
                 item.placed.clear()
                 item.preview_files.clear()
+        return True

@@ -87,7 +87,7 @@ def _publish(folder: RunFolder, path: str, table: pa.Table, **options: object) -
         **options,
     )
     if not folder.is_local:
-        folder.fs.pipe_file(path, sink.getvalue().to_pybytes())
+        folder.fs.pipe_file(path, sink.getvalue().to_pybytes(), mode="create")
         return
     final = Path(path)
     unfinished = final.with_name(f".{final.stem}.tmp")  # hidden from Arrow, DuckDB and Spark

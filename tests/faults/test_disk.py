@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import sys
 import threading
 import tracemalloc
 import warnings
@@ -91,7 +92,9 @@ def test_close_says_what_a_lasting_fault_cost(log):
 def test_a_deleted_folder_is_made_again_and_never_shared(make_log, tmp_path, taken):
     log = make_log(hparams={"lr": 2})
     epochs(log, 2)
-    shutil.rmtree(log.log_dir)
+    if taken and sys.platform == "win32":
+        pytest.skip("Windows keeps the lock file, so no other run can take the folder")
+    shutil.rmtree(log.log_dir, ignore_errors=True)
     if taken:
         epochs(make_log(), 1)
     with pytest.warns(LossCurvesWarning) as caught:
@@ -111,6 +114,15 @@ def test_an_impossible_sub_run_costs_only_its_own_events(log):
     with pytest.warns(LossCurvesWarning, match="lost 1 events"):
         log.close()
     assert whole_epochs(log.log_dir) == [0, 1]
+
+
+def test_a_deleted_sub_run_starts_again(log):
+    log.add_scalars("rate", {"head": 1}, 0), log.flush()
+    shutil.rmtree(f"{log.log_dir}/rate_head")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        log.add_scalars("rate", {"head": 2}, 1), log.close()
+    assert load_run(log.log_dir).curves.value.tolist() == [2]
 
 
 def test_chdir(tmp_path, monkeypatch):

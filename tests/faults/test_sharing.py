@@ -8,11 +8,16 @@ import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
+import fsspec
 import pytest
 from torch import nn
 
 from tb_losscurves import LossLogger, load_run, load_runs
+from tb_losscurves.logger import _open_runs
+from tb_losscurves.messages import LossCurvesWarning
+from tb_losscurves.storage.run_files import RunFiles
 from tests.helpers import classified
 
 needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
@@ -54,6 +59,55 @@ def test_two_processes_cannot_both_resume(log, monkeypatch):
     assert [exit_code(), exit_code()] == [7, 7]
     log.close()
     assert exit_code() == 0
+
+
+def one_epoch(log, loss):
+    log.add_batch("val", [loss], ids=[0])
+    log.end_epoch(), log.flush()
+
+
+def stored_losses(folder):
+    run = load_run(folder)
+    assert run.samples("val").loss.tolist() == run.curves.value.tolist()
+    return run.curves.value.tolist()
+
+
+@pytest.mark.parametrize("moment", ["between writes", "during a write"])
+@pytest.mark.parametrize("store", ["s3", "a disk without locks"])
+def test_without_locks_the_latest_resumer_has_the_run(request, tmp_path, monkeypatch, store, moment):
+    folder = f"{request.getfixturevalue('s3_bucket') if store == 's3' else tmp_path.as_posix()}/run"
+    monkeypatch.setattr("tb_losscurves.storage.claim.FileLock.acquire", Mock(side_effect=NotImplementedError))
+    first, second = LossLogger(folder), []
+    one_epoch(first, 1.0)
+    _open_runs.clear()  # or the second would close the first, as in a notebook
+
+    def resume():
+        second.append(LossLogger(folder, resume=True))
+
+    def write_and_resume(*arguments, write=RunFiles.write_tables):
+        write(*arguments)
+        monkeypatch.setattr(RunFiles, "write_tables", write)
+        resume()
+
+    if moment == "between writes":
+        resume()
+    else:
+        monkeypatch.setattr(RunFiles, "write_tables", write_and_resume)
+    with pytest.warns(LossCurvesWarning, match="resumed by another process") as caught:
+        for loss in (2.0, 3.0):
+            one_epoch(first, loss), one_epoch(second[0], 10 * loss)
+        first.close(), second[0].close()
+    assert len(caught) == 1
+    assert (stored_losses(folder), stored_losses(f"{folder}-2")) == ([1, 20, 30], [2, 3])
+
+
+def test_a_run_deleted_from_s3_starts_again(s3_bucket):
+    with pytest.warns(LossCurvesWarning) as caught, LossLogger(f"{s3_bucket}/run") as log:
+        one_epoch(log, 1.0)
+        fsspec.filesystem("s3").rm(log.log_dir, recursive=True)
+        one_epoch(log, 2.0)
+    assert "lost 1 epochs" in str(caught[-1].message)
+    assert stored_losses(log.log_dir) == [2]
 
 
 def test_threads_lose_no_batch(log):

@@ -124,7 +124,9 @@ def empty_rows(like: Array, rows: int) -> Array:
 
 
 def arange(count: int, like: Array) -> Array:
-    return np.arange(count) if isinstance(like, np.ndarray) else torch.arange(count, device=like.device)
+    if isinstance(like, np.ndarray):
+        return np.arange(count, dtype=np.int64)  # on Windows, NumPy 1 would choose 32 bits
+    return torch.arange(count, device=like.device)
 
 
 def filled(value: float, count: int, like: Array) -> Array:

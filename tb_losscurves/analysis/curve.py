@@ -10,58 +10,24 @@ from tb_losscurves.storage.spellings import words
 
 Mode = Literal["min", "max"]
 
-_LOWER_IS_BETTER = {
-    "loss",
-    "losses",
-    "cost",
-    "error",
-    "err",
-    "mse",
-    "mae",
-    "rmse",
-    "nll",
-    "wer",
-    "cer",
-    "eer",
-}
-_LOWER_IS_BETTER |= {"perplexity", "ppl", "fid", "distance", "crossentropy", "brier", "false"}
-_HIGHER_IS_BETTER = {"accuracy", "acc", "top", "prec", "precision", "recall", "f", "fscore", "fbeta", "score"}
-_HIGHER_IS_BETTER |= {"auc", "auroc", "auprc", "aucpr", "roc", "map", "ap", "ar", "iou", "miou", "dice", "r"}
-_HIGHER_IS_BETTER |= {
-    "jaccard",
-    "bleu",
-    "sacrebleu",
-    "rouge",
-    "meteor",
-    "cider",
-    "psnr",
-    "ssim",
-    "snr",
-    "sdr",
-}
-_HIGHER_IS_BETTER |= {
-    "reward",
-    "rewards",
-    "rew",
-    "return",
-    "returns",
-    "success",
-    "rank",
-    "cmc",
-    "ndcg",
-    "mrr",
-}
-_HIGHER_IS_BETTER |= {"hit", "hits", "em", "match", "mcc", "kappa", "correlation", "corr", "pearson", "pck"}
-_HIGHER_IS_BETTER |= {"spearman", "spearmanr", "sensitivity", "specificity", "fitness", "correct"}
+_LOWER_IS_BETTER = """
+    loss losses cost error err mse mae rmse nll wer cer eer perplexity ppl fid distance crossentropy brier false
+"""
+_HIGHER_IS_BETTER = """
+    accuracy acc top prec precision recall f fscore fbeta score auc auroc auprc aucpr roc map ap ar iou miou
+    dice r jaccard bleu sacrebleu rouge meteor cider psnr ssim snr sdr reward rewards rew return returns success
+    rank cmc ndcg mrr hit hits em match mcc kappa correlation corr pearson pck spearman spearmanr sensitivity
+    specificity fitness correct
+"""
 
 
 @lru_cache(maxsize=2**12)
 def known_mode(metric: str) -> Mode | None:
     """Which end of a metric is good, where its name tells. `dice_loss` is a loss."""
-    spelled = words(metric)
-    if _LOWER_IS_BETTER.intersection(spelled):
+    spelled = set(words(metric))
+    if spelled.intersection(_LOWER_IS_BETTER.split()):
         return "min"
-    return "max" if _HIGHER_IS_BETTER.intersection(spelled) else None
+    return "max" if spelled.intersection(_HIGHER_IS_BETTER.split()) else None
 
 
 def resolve_mode(metric: str, mode: str | None) -> Mode:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tb_losscurves.analysis.stretches import stretch_starts
 from tb_losscurves.storage.spellings import EPOCH, TEST, TRAIN, VAL, phase_role, words
 
 _LONGEST_VALIDATION_GAP = 5
@@ -23,9 +24,7 @@ def epochs_beside_journal(points: np.ndarray, ended: np.ndarray) -> np.ndarray:
     if not len(ended) or steps[0] < ended["step"].min() - 1 or steps[-1] > ended["step"].max() + 1:
         return _unknown(points)
     # A step that counts batches moves on several times between two ends of an epoch.
-    ends_before = np.searchsorted(
-        np.sort(ended["wall_time"]), points["wall_time"][_first_of_each_step(steps)]
-    )
+    ends_before = np.searchsorted(np.sort(ended["wall_time"]), points["wall_time"][stretch_starts(steps)])
     if np.bincount(ends_before, minlength=len(ended))[: len(ended)].max() > 2:
         return _unknown(points)
     return steps.astype(float)
@@ -52,10 +51,6 @@ def _unknown(points: np.ndarray) -> np.ndarray:
     return np.full(len(points), np.nan)
 
 
-def _first_of_each_step(steps: np.ndarray) -> np.ndarray:
-    return np.concatenate([[True], steps[1:] != steps[:-1]])
-
-
 def _by_counter(points: np.ndarray, steps: np.ndarray, epochs: np.ndarray) -> np.ndarray:
     following = np.minimum(np.searchsorted(steps, points["step"]), len(steps) - 1)
     spans_the_same_steps = steps[-1] / 2 <= points["step"][-1] <= 2.0 * steps[-1]
@@ -70,7 +65,7 @@ def _steps_are_epochs(series: Series) -> bool:
     says_epoch = EPOCH in words(series.tag)
     if not says_epoch and (phase_role(series.phase) not in (VAL, TEST) or steps[-1] > _MOST_INFERRED_EPOCHS):
         return False
-    distinct = steps[_first_of_each_step(steps)]
+    distinct = steps[stretch_starts(steps)]
     if len(distinct) == 1:
         return says_epoch and distinct[0] <= 1
     gaps = distinct[1:] - distinct[:-1]
@@ -85,7 +80,7 @@ def _comes_in_bursts(one: Series, series: Sequence[Series]) -> bool:
     ]
     if not batches:
         return False
-    firsts = wall_times[_first_of_each_step(steps)]
+    firsts = wall_times[stretch_starts(steps)]
     turns = len(np.unique(np.searchsorted(max(batches, key=len)["wall_time"], firsts)))
     return (
         1 < turns < len(firsts) / 2

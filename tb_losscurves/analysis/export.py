@@ -27,9 +27,7 @@ def csv_bytes(table: pd.DataFrame | pa.Table) -> bytes:
     def inert(texts: Any) -> Any:
         return pc.replace_substring_regex(texts, _FORMULA_START, r"'\0")
 
-    if not isinstance(table, pa.Table):
-        table = pa.Table.from_pandas(table, preserve_index=False)
-    columns = []
+    table, columns = _as_arrow(table), []
     for column in table.columns:
         if pa.types.is_nested(column.type):
             column = pa.chunked_array([list(map(str, column.to_pylist()))], pa.large_string())
@@ -44,17 +42,29 @@ def csv_bytes(table: pd.DataFrame | pa.Table) -> bytes:
     return buffer.getvalue()
 
 
-def write_points(runs: Iterable[Run], path: Path, *, superseded: bool = False) -> int:
-    """Write every point as Parquet, or as CSV for any other suffix, and return how many there were."""
-    import pyarrow as pa
+def write_table(table: pd.DataFrame | pa.Table, path: Path) -> None:
+    """As Parquet, or as CSV for any other suffix."""
     import pyarrow.parquet as pq
+
+    with path.open("wb") as file:
+        if path.suffix.lower() == ".parquet":
+            pq.write_table(_as_arrow(table), file)
+        else:
+            file.write(csv_bytes(table))
+
+
+def write_points(runs: Iterable[Run], path: Path, *, superseded: bool = False) -> int:
+    """Write every point, and return how many there were."""
+    import pyarrow as pa
 
     frame = points_frame(runs, ("run", *CURVE_COLUMNS, "tag", *["superseded"] * superseded))
     # An unknown epoch is missing, while a NaN value is a NaN that was logged.
     table = pa.table({name: pa.array(column, from_pandas=name != "value") for name, column in frame.items()})
-    with path.open("wb") as file:
-        if path.suffix.lower() == ".parquet":
-            pq.write_table(table, file)
-        else:
-            file.write(csv_bytes(table))
+    write_table(table, path)
     return table.num_rows
+
+
+def _as_arrow(table: pd.DataFrame | pa.Table) -> pa.Table:
+    import pyarrow as pa
+
+    return table if isinstance(table, pa.Table) else pa.Table.from_pandas(table, preserve_index=False)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tb_losscurves.analysis.curve import Curve, Mode
+from tb_losscurves.analysis.curve import Mode
 from tb_losscurves.analysis.groups import Grouping, differing_hparams, seed_groups, t_interval
 from tb_losscurves.analysis.loading import Runs, as_runs
 from tb_losscurves.analysis.ranking import Ranking, choose_ranking
@@ -130,7 +130,7 @@ def _run_row(name: str, run: Run, ranking: Ranking, keys: Sequence[str]) -> RunR
         last=last.value if curve and last else math.nan,
         last_step=last.step if last else None,
         last_epoch=last.epoch if last else None,
-        top1_error=_error_at(run.find(TOP1_ERROR, ranking.phase), curve, ranking.mode) if curve else math.nan,
+        top1_error=_error_at_best(run, ranking),
         train_loss=float(train.values[-1]) if train else math.nan,
         duration=run.duration,
         findings=list(dict.fromkeys(finding.kind for finding in run.diagnose())),
@@ -138,17 +138,10 @@ def _run_row(name: str, run: Run, ranking: Ranking, keys: Sequence[str]) -> RunR
     )
 
 
-def _error_at(errors: Curve | None, ranked: Curve, mode: Mode) -> float:
-    if errors is None:
-        return math.nan
-    index = ranked.best_index(mode)
-    # Where the step repeats, the error that goes with the best value is the one logged at the same time.
-    at_step = np.flatnonzero(errors.steps == ranked.steps[index])
-    if not len(at_step):
-        return math.nan
-    return float(
-        errors.values[at_step[np.abs(errors.wall_times[at_step] - ranked.wall_times[index]).argmin()]]
-    )
+def _error_at_best(run: Run, ranking: Ranking) -> float:
+    errors = run.find(TOP1_ERROR, ranking.phase)
+    row = None if errors is None else ranking.best_row(run, errors)
+    return math.nan if errors is None or row is None else float(errors.values[row])
 
 
 def _in_one_unit(rows: list[RunRow], runs: Mapping[str, Run], ranking: Ranking) -> list[RunRow]:

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from tb_losscurves.analysis.epoch_choice import choose_epoch
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples.records import Records, to_array
-from tb_losscurves.storage.spellings import VAL
-from tb_losscurves.storage.tags import LOSS
 
 
 class Side(NamedTuple):
@@ -23,18 +22,7 @@ class Side(NamedTuple):
 
 def read_side(run: Run, phase: str, choice: int | str) -> Side:
     phase = run.resolve_phase(phase)
-    Records(run.name, run.store, phase)  # Refuses a phase that has no samples.
-    remarks: list[str] = []
-    chosen_on_itself = False
-    if choice == "best":
-        epoch, chosen_on_itself = best_stored_epoch(run, phase, remarks)
-    elif choice == "last":
-        epoch = run.store.stored_epochs(phase)[-1]
-    elif isinstance(choice, int | np.integer):
-        epoch = int(choice)
-    else:
-        raise ValueError(f"epoch must be 'best', 'last' or a number, not {choice!r}.")
-
+    epoch, chosen_on_itself, remarks = choose_epoch(run, phase, choice)
     records = Records(run.name, run.store, phase, epoch).require("id", "loss")
     table = records.one_epoch(["id", "loss", "weight", "target", "prediction", "wrong", "positions"])
     labels = {
@@ -58,22 +46,6 @@ def read_side(run: Run, phase: str, choice: int | str) -> Side:
         rows = rows.drop_duplicates("id", keep="last")
         remarks.append(f"{run.name} saw some samples more than once in the epoch. One record of each counts.")
     return Side(run, phase, epoch, rows, labels, chosen_on_itself, remarks)
-
-
-def best_stored_epoch(run: Run, phase: str, remarks: list[str]) -> tuple[int, bool]:
-    """The checkpoint that a user would keep, and whether this same phase chose it."""
-    validation, stored = run.find(LOSS, VAL), run.store.stored_epochs(phase)
-    if validation is not None and validation.phase != phase and (epoch := validation.best().step) in stored:
-        return epoch, False
-    curve = run.curve(LOSS, phase)
-    best = curve.best().step
-    if best not in stored:
-        losses = np.where(np.isfinite(curve.values), curve.values, np.inf)[np.isin(curve.steps, stored)]
-        remarks.append(
-            f"{run.name} stored no samples at its best epoch, {best}, so its best stored one is used."
-        )
-        best = stored[int(losses.argmin())]
-    return best, len(stored) > 1
 
 
 def pair_samples(a: Side, b: Side) -> pd.DataFrame:

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from tb_losscurves.analysis.curve import Mode, known_mode, resolve_mode
+import numpy as np
+
+from tb_losscurves.analysis.curve import Curve, Mode, known_mode, resolve_mode
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.storage.spellings import ACCURACY, TRAIN, VAL, meaning, words
 from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
@@ -15,6 +17,21 @@ class Ranking(NamedTuple):
     phase: str
     mode: Mode
     note: str  # a sentence that says what the order is, and why
+
+    def best_row(self, run: Run, curve: Curve) -> int | None:
+        """Which point of another of the run's curves was logged with its best value."""
+        ranked = run.find(self.metric, self.phase)
+        if ranked is None or not np.isfinite(ranked.values[best := ranked.best_index(self.mode)]):
+            return None
+        if curve.steps is ranked.steps:
+            return best
+        rows = np.flatnonzero(curve.steps == ranked.steps[best])
+        # Where the step repeats, the time tells.
+        return (
+            int(rows[np.abs(curve.wall_times[rows] - ranked.wall_times[best]).argmin()])
+            if len(rows)
+            else None
+        )
 
 
 def choose_ranking(

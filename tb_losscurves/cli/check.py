@@ -19,12 +19,8 @@ _EXAMPLES = """examples:
 def register(subparsers: Any) -> None:
     from tb_losscurves.analysis.findings import SEVERITIES, SEVERITY_OF_KIND
 
-    parser = subparsers.add_parser(
-        "check",
-        help="diagnose runs, and fail on serious findings",
-        description=_DESCRIPTION,
-        epilog=_EXAMPLES,
-    )
+    summary = "diagnose runs, and fail on serious findings"
+    parser = options.add_command(subparsers, "check", summary, _EXAMPLES, _DESCRIPTION)
     options.add_logdirs(parser)
     parser.add_argument(
         "--fail-on",

@@ -16,9 +16,7 @@ _MOST_HPARAMS = 8
 
 def register(subparsers: Any) -> None:
     summary = "rank runs, or groups of seeds, by their best value"
-    parser = subparsers.add_parser(
-        "compare", help=summary, description=summary.capitalize(), epilog=_EXAMPLES
-    )
+    parser = options.add_command(subparsers, "compare", summary, _EXAMPLES)
     options.add_logdirs(parser)
     parser.add_argument(
         "--metric", help="what to rank by (default: loss, or a score where runs have no val loss)"

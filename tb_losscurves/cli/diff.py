@@ -15,7 +15,7 @@ _EXAMPLES = """examples:
 
 def register(subparsers: Any) -> None:
     summary = "show which samples run B fixed and broke, and whether the change is real"
-    parser = subparsers.add_parser("diff", help=summary, description="S" + summary[1:], epilog=_EXAMPLES)
+    parser = options.add_command(subparsers, "diff", summary, _EXAMPLES)
     parser.add_argument("a", metavar="A", help="the run to compare against")
     parser.add_argument("b", metavar="B", help="the new run")
     parser.add_argument("--phase", default="val", help="(default: val)")
@@ -37,11 +37,7 @@ def register(subparsers: Any) -> None:
 
 
 def _epochs(text: str) -> tuple[int | str, int | str]:
-    choices = [int(choice) if choice.isdecimal() else choice for choice in text.split(",")]
-    if len(choices) > 2 or not all(
-        isinstance(choice, int) or choice in ("best", "last") for choice in choices
-    ):
-        raise argparse.ArgumentTypeError(f"{text!r} should be best, last, a number, or two of these")
+    choices = [options.epoch_choice(choice) for choice in text.split(",", 1)]
     return choices[0], choices[-1]
 
 

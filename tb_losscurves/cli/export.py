@@ -13,7 +13,7 @@ _EXAMPLES = """examples:
 
 def register(subparsers: Any) -> None:
     summary = "write all runs' points to one tidy CSV or Parquet file"
-    parser = subparsers.add_parser("export", help=summary, description="W" + summary[1:], epilog=_EXAMPLES)
+    parser = options.add_command(subparsers, "export", summary, _EXAMPLES)
     options.add_logdirs(parser)
     parser.add_argument(
         "-o", "--output", default="curves.csv", help="a .csv or .parquet file (default: curves.csv)"

@@ -14,6 +14,13 @@ if TYPE_CHECKING:
 _QUIET_SECONDS = 1.0
 
 
+def add_command(
+    subparsers: Any, name: str, summary: str, examples: str, description: str | None = None
+) -> argparse.ArgumentParser:
+    description = description or summary[0].upper() + summary[1:]
+    return subparsers.add_parser(name, help=summary, description=description, epilog=examples)
+
+
 def add_logdirs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "logdirs", nargs="+", metavar="LOGDIR", help="a run, a folder of runs, or an fsspec URL"
@@ -53,6 +60,12 @@ def positive_int(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
+
+
+def epoch_choice(text: str) -> int | str:
+    if not (text.isdecimal() or text in ("best", "last")):
+        raise argparse.ArgumentTypeError(f"{text!r} should be best, last or a number")
+    return int(text) if text.isdecimal() else text
 
 
 def output_path(text: str, suffixes: tuple[str, ...]) -> Path:

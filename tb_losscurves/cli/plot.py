@@ -15,7 +15,7 @@ _EXAMPLES = """examples:
 
 def register(subparsers: Any) -> None:
     summary = "draw loss and top-1 error curves, or a metric against a hyperparameter"
-    parser = subparsers.add_parser("plot", help=summary, description="D" + summary[1:], epilog=_EXAMPLES)
+    parser = options.add_command(subparsers, "plot", summary, _EXAMPLES)
     options.add_logdirs(parser)
     parser.add_argument(
         "-o", "--output", default="curves.png", help=".png, .jpg, .svg or .pdf (default: curves.png)"

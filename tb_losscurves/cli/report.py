@@ -13,7 +13,7 @@ _EXAMPLES = """examples:
 
 def register(subparsers: Any) -> None:
     summary = "write the Loss Curves tab as one HTML file that works offline"
-    parser = subparsers.add_parser("report", help=summary, description="W" + summary[1:], epilog=_EXAMPLES)
+    parser = options.add_command(subparsers, "report", summary, _EXAMPLES)
     options.add_logdirs(parser)
     parser.add_argument("-o", "--output", default="report.html", help="an .html file (default: report.html)")
     parser.add_argument(

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tb_losscurves.cli import options
@@ -15,6 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from tb_losscurves.analysis.run import Run
+    from tb_losscurves.analysis.samples.records import Records
 
 _EXAMPLES = """examples:
   tb-losscurves samples runs/baseline
@@ -39,10 +38,10 @@ _ALL_ROWS = 1 << 62
 
 def register(subparsers: Any) -> None:
     summary = "show a run's hardest samples, wrong labels and training dynamics"
-    parser = subparsers.add_parser("samples", help=summary, description="S" + summary[1:], epilog=_EXAMPLES)
+    parser = options.add_command(subparsers, "samples", summary, _EXAMPLES)
     parser.add_argument("run", metavar="RUN", help="a LossLogger run's folder or fsspec URL")
     parser.add_argument("--phase", help="(default: train, or else the run's first phase)")
-    parser.add_argument("--epoch", type=_epoch, help="last (default), best or a number")
+    parser.add_argument("--epoch", type=options.epoch_choice, help="last (default), best or a number")
     which = parser.add_mutually_exclusive_group()
     which.add_argument(
         "--show", choices=list(_TITLES), help="one table (default: an overview; with -o, hardest)"
@@ -64,13 +63,9 @@ def register(subparsers: Any) -> None:
     parser.set_defaults(handler=_samples)
 
 
-def _epoch(text: str) -> int | str:
-    if text.isdecimal() or text in ("best", "last"):
-        return int(text) if text.isdecimal() else text
-    raise argparse.ArgumentTypeError(f"{text!r} should be last, best or a number")
-
-
 def _samples(arguments: argparse.Namespace) -> None:
+    from tb_losscurves.analysis.epoch_choice import choose_epoch
+    from tb_losscurves.analysis.export import write_table
     from tb_losscurves.analysis.loading import load_run
     from tb_losscurves.analysis.samples.records import Records
 
@@ -82,7 +77,8 @@ def _samples(arguments: argparse.Namespace) -> None:
     phase = run.resolve_phase(arguments.phase or "train")
     if arguments.phase is None and phase not in run.store.phases:
         phase = next(iter(run.store.phases), phase)
-    records = Records(run.name, run.store, phase, _chosen_epoch(run, phase, arguments.epoch))
+    epoch = choose_epoch(run, phase, "last" if arguments.epoch is None else arguments.epoch).epoch
+    records = Records(run.name, run.store, phase, epoch)
 
     facts: dict[str, Any] = {"run": run.name, "phase": phase, "epoch": records.epoch}
     if picture:
@@ -93,7 +89,7 @@ def _samples(arguments: argparse.Namespace) -> None:
         facts["data_map"] = str(picture)
     top = arguments.top or (_ALL_ROWS if output or arguments.ids else _PRINTED_ROWS)
     if arguments.ids:
-        tables = {"history": _history(run, phase, arguments.ids).head(top)}
+        tables = {"history": _history(records, arguments.ids).head(top)}
     elif arguments.show or output:
         name = arguments.show or "hardest"
         tables = {name: _table(run, name, facts, top)}
@@ -101,21 +97,13 @@ def _samples(arguments: argparse.Namespace) -> None:
         tables = {} if picture else _overview(run, facts, top)
     if output:
         (table,) = tables.values()
-        _write(table, output)
+        write_table(table, output)
         tables, facts = {}, facts | {"output": str(output), "rows": len(table)}
 
     if arguments.json:
         print_json(facts | {name: table.to_dict("records") for name, table in tables.items()})
     else:
         _print(facts, tables)
-
-
-def _chosen_epoch(run: Run, phase: str, epoch: int | str | None) -> int | None:
-    if epoch == "best":
-        from tb_losscurves.analysis.pairing import best_stored_epoch
-
-        return best_stored_epoch(run, phase, [])[0] if run.store.stored_epochs(phase) else None
-    return epoch if isinstance(epoch, int) else None
 
 
 def _overview(run: Run, facts: dict[str, Any], top: int) -> dict[str, pd.DataFrame]:
@@ -155,14 +143,10 @@ def _table(run: Run, name: str, facts: dict[str, Any], top: int) -> pd.DataFrame
     return table.head(top)
 
 
-def _history(run: Run, phase: str, texts: list[str]) -> pd.DataFrame:
-    ids: list[int | str] = list(texts)
-    for text in texts:
-        with suppress(ValueError):  # a run's ids are of one kind, and the other kind matches nothing
-            ids.append(int(text))
-    table = run.history(phase, ids).sort_values("id", kind="stable")
+def _history(records: Records, texts: list[str]) -> pd.DataFrame:
+    table = records.rows(ids=records.parse_ids(texts)).sort_values("id", kind="stable")
     if missing := set(texts) - set(map(str, table["id"])):
-        raise ValueError(f"Phase {phase!r} of run {run.name!r} has no sample with the id {min(missing)!r}.")
+        raise ValueError(f"{records.title} has no sample with the id {min(missing)!r}.")
     return table
 
 
@@ -170,15 +154,6 @@ def _rows(table: pd.DataFrame) -> Iterator[list[Any]]:
     """Plain values: None where pandas has its own mark for a missing one, and lists for several outputs."""
     for row in table.to_dict("split", index=False)["data"]:
         yield [each.tolist() if hasattr(each, "tolist") else each for each in row]
-
-
-def _write(table: pd.DataFrame, path: Path) -> None:
-    from tb_losscurves.analysis.export import csv_bytes
-
-    if path.suffix.lower() == ".parquet":
-        table.to_parquet(path, index=False)
-    else:
-        path.write_bytes(csv_bytes(table))
 
 
 def _print(facts: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:

@@ -96,10 +96,13 @@ class _Answers:
         if "counts" in matrix:
             classes, mistakes = matrix["classes"], self.ask("mistakes", **where)
             cells = {(pair["target"], pair["prediction"]) for pair in mistakes["pairs"]}
+            rows = {row["target"] for row in mistakes["worst_classes"]}
             for target, counts in zip(classes, matrix["counts"], strict=True):
-                cells.update((target, other) for other, count in zip(classes, counts, strict=True) if count)
+                cells.update((target, other) for other, count in zip(classes, counts, strict=False) if count)
+                if any(counts[len(classes) :]):
+                    rows.add(target)
             yield from ({"target": target, "prediction": other} for target, other in sorted(cells))
-            yield from ({"target": row["target"]} for row in mistakes["worst_classes"])
+            yield from ({"target": target} for target in sorted(rows))
 
     def add_comparison(self, a: str, b: str, phase: str, at: str) -> None:
         pair = {"a": a, "b": b, "phase": phase, "at": at}

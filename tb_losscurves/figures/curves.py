@@ -13,12 +13,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tb_losscurves.analysis.curve import Curve, Point, known_mode
+from tb_losscurves.analysis.curve import Curve, known_mode
 from tb_losscurves.analysis.groups import Grouping, band
 from tb_losscurves.analysis.leaderboard import standings
 from tb_losscurves.analysis.loading import Runs, as_runs
 from tb_losscurves.analysis.ranking import Ranking, choose_ranking
 from tb_losscurves.analysis.run import Run
+from tb_losscurves.figures.blow_ups import range_without_blow_ups
 from tb_losscurves.figures.paper import COLOURS, NEUTRAL, add_legend, label_axes, new_figure, use_log_scale
 from tb_losscurves.storage.spellings import ACCURACY, TRAIN, VAL
 from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
@@ -82,7 +83,9 @@ def plot_curves(
                 curves = _curves(entry.runs, metric, phase)
                 _draw(axes, curves, by_epoch, color=colour, linestyle=styles[phase])
                 if len(entry.runs) == 1 and curves and phase == first_choice.phase:
-                    _mark_best(axes, curves[0], _best(entry.runs[0], first_choice), by_epoch, colour)
+                    _mark_best(
+                        axes, curves[0], first_choice.best_row(entry.runs[0], curves[0]), by_epoch, colour
+                    )
         label_axes(axes, "Epoch" if by_epoch else "Step", metric_title(metric))
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         if log:
@@ -169,34 +172,16 @@ def _draw_background(
 
 
 def _crop_blow_ups(axes: Axes, curves: Sequence[Curve]) -> None:
-    """One run that explodes would flatten all the others on a linear axis."""
-    finite = [values for curve in curves if len(values := curve.values[np.isfinite(curve.values)])]
-    if len(finite) < 2:
-        return
-    usual, highest = np.quantile([abs(values[0]) for values in finite], 0.5), max(map(np.max, finite))
-    if highest > 50 * usual > 0 and any(values.max() > 10 * abs(values[0]) for values in finite):
-        lowest = min(map(np.min, finite))
-        top = 2 * max(abs(values[0]) for values in finite if abs(values[0]) <= 50 * usual)
-        axes.set_ylim(lowest - (top - lowest) / 25, top)
+    if limits := range_without_blow_ups(curve.values for curve in curves):
+        highest = max(curve.values.max(initial=0, where=np.isfinite(curve.values)) for curve in curves)
+        axes.set_ylim(limits)
         axes.set_title(f"Cut off: values reach {highest:.2g}", loc="right", fontsize=8)
 
 
-def _best(run: Run, ranking: Ranking) -> Point | None:
-    curve = run.find(ranking.metric, ranking.phase)
-    return curve.best(ranking.mode) if curve else None
-
-
-def _mark_best(axes: Axes, curve: Curve, best: Point | None, by_epoch: bool, colour: str) -> None:
+def _mark_best(axes: Axes, curve: Curve, row: int | None, by_epoch: bool, colour: str) -> None:
     """Every panel marks the same checkpoint."""
-    if best and len(at_best := np.flatnonzero(curve.steps == best.step)):
-        index = (
-            at_best[np.abs(curve.values[at_best] - best.value).argmin()]
-            if curve.metric == best.metric
-            else at_best[0]
-        )
-        axes.plot(
-            _positions(curve, by_epoch)[index], curve.values[index], color=colour, zorder=4, **_BEST_MARKER
-        )
+    if row is not None:
+        axes.plot(_positions(curve, by_epoch)[row], curve.values[row], color=colour, zorder=4, **_BEST_MARKER)
 
 
 def _legend(

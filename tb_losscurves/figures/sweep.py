@@ -74,9 +74,8 @@ def _draw_runs(axes: Axes, at_place: dict[float, list[float]], colour: str) -> L
 
 def _draw_means(axes: Axes, at_place: dict[float, list[float]], colour: str, are_joined: bool) -> Line2D:
     xs = sorted(at_place)
-    return axes.plot(xs, [np.mean(at_place[x]) for x in xs], "-" if are_joined else "_", color=colour, ms=22)[
-        0
-    ]
+    means = [np.mean(at_place[x]) for x in xs]
+    return axes.plot(xs, means, "-" if are_joined else "_", color=colour, ms=22)[0]
 
 
 def _lay_out_x(axes: Axes, values: list[Any]) -> tuple[list[float], bool]:

@@ -37,9 +37,8 @@ class Watcher:
             )
         if isinstance(criterion, _WatchedFunction) and criterion.watcher is self:
             return criterion
-        reader = Criterion(
-            getattr(criterion, "_orig_mod", criterion), self._recorder.hints
-        )  # under torch.compile
+        uncompiled = getattr(criterion, "_orig_mod", criterion)
+        reader = Criterion(uncompiled, self._recorder.hints)
         if not isinstance(criterion, nn.Module):
             return cast(Watched, _WatchedFunction(criterion, self, reader))
         if not any(

@@ -41,7 +41,7 @@ def test_epochs_and_caveats(tmp_path):
 
 def test_runs_of_one_name_are_told_apart(tmp_path):
     a, b = (load_run(classifier(tmp_path / name / "run", [outcome(0)])) for name in "ab")
-    assert (diff(a, b).b, b.name) == (str(tmp_path / "b" / "run"), "run")
+    assert (diff(a, b).b, b.name) == ((tmp_path / "b" / "run").as_posix(), "run")
 
 
 def test_a_run_against_itself(tmp_path):

@@ -55,7 +55,7 @@ def test_an_exploding_run_does_not_flatten_the_others(tmp_path):
     write_curves(tmp_path / "a", {"val_loss": [2, 1, 0.5]})
     write_curves(tmp_path / "b", {"val_loss": [2, 1e3, 1e30]})
     (axes,) = plot_curves(tmp_path).axes
-    assert (axes.get_ylim()[1], axes.get_title("right")) == (4, "Cut off: values reach 1e+30")
+    assert 2 < axes.get_ylim()[1] < 5 and axes.get_title("right") == "Cut off: values reach 1e+30"
 
 
 def test_only_the_best_of_many_runs_are_named(tmp_path):
@@ -65,7 +65,7 @@ def test_only_the_best_of_many_runs_are_named(tmp_path):
 
 
 def test_names_stay_text_and_nan_is_marked(tmp_path):
-    name = r"_a $\nonsense{$ b"
+    name = "_a $x^^{$ b"
     write_curves(tmp_path / "runs" / name, {"val_loss": [1, math.nan], f"{name}/val": [1, 2]}, {name: name})
     write_curves(tmp_path / "runs" / "b", {"val_loss": [1, 2]}, {name: 2})
     figure = plot_curves(tmp_path / "runs", ["loss", name], title=name)

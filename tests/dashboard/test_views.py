@@ -7,10 +7,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from playwright.sync_api import expect
 from scipy.stats import binomtest
 
+from tb_losscurves import LossLogger
+from tb_losscurves.figures.blow_ups import range_without_blow_ups
 from tests.dashboard.helpers import MARKUP, losses, write_classifier, write_losses, write_regression
 
 TUNED_BEST = float(losses(2, [30, 33]).mean())
@@ -147,6 +150,37 @@ def test_a_loss_that_blew_up_does_not_flatten_the_rest(open_tab, serve, tmp_path
     tab.wait_for("Loss", "60 < layout.yaxis.range[1] && layout.yaxis.range[1] < 100")
     tab.control("Cut off losses that blew up").uncheck()
     tab.wait_for("Loss", "layout.yaxis.range[1] > 1e9")
+
+
+def test_the_tab_and_plot_cut_off_the_same_losses(open_tab, sweep_address):
+    rng = np.random.default_rng(0)
+    cases = [
+        [
+            (rng.choice([1, 1, 1, -1]) * rng.lognormal(0, 3, rng.integers(4))).tolist()
+            for _ in range(rng.integers(5))
+        ]
+        for _ in range(300)
+    ]
+    in_the_tab = open_tab(sweep_address).frame.evaluate(
+        "async (cases) => cases.map((await import('./parts/blow_ups.js')).rangeWithoutBlowUps)", cases
+    )
+    in_plot = [range_without_blow_ups(map(np.array, lines)) for lines in cases]
+    assert [limits and tuple(limits) for limits in in_the_tab] == in_plot
+    assert 30 < in_plot.count(None) < 270
+
+
+def test_mistakes_outside_the_matrix_have_a_column(open_tab, serve, tmp_path):
+    targets = torch.arange(90) % 30
+    predictions = torch.where(torch.arange(90) < 60, targets ^ 1, (targets + 15) % 30)
+    with LossLogger(tmp_path / "run", task="multiclass", figure_every=0) as log:
+        log.add_batch("val", torch.arange(90.0), predictions, targets, ids=range(90))
+    tab = open_tab(serve("--logdir", tmp_path))
+    tab.view("Predictions")
+    title = "run, epoch 0"
+    tab.wait_for(title, "layout.xaxis.ticktext.at(-1) === 'other'")
+    assert [sum(int(text or 0) for text in row) for row in tab.traces(title)[1]["text"]] == [3] * 20
+    tab.click_at(title, 20, 5)
+    tab.expect_cards([84, 54, 24])  # the highest losses come first, so this is the row of class 24
 
 
 def test_follows_training_and_keeps_the_zoom(open_tab, serve, tmp_path):

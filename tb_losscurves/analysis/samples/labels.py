@@ -10,7 +10,8 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from tb_losscurves.analysis.samples.stream import SampleStream
-from tb_losscurves.analysis.samples.visits import PerSample, Visits, run_starts
+from tb_losscurves.analysis.samples.visits import PerSample, Visits
+from tb_losscurves.analysis.stretches import stretch_starts
 
 _UNSEEN = np.int32(np.iinfo(np.int32).min)
 _PENDING_VOTES = 1 << 22
@@ -92,7 +93,7 @@ class _Votes:
         pairs = np.concatenate([self._pairs, *self._pending])
         self._pending, self._pending_size = [], 0
         pairs.sort()  # in place, where np.unique would hold several copies
-        starts = run_starts(pairs)
+        starts = stretch_starts(pairs)
         pairs, counts = pairs[starts], np.diff(starts, append=len(pairs)).astype(np.int32)
         counts[np.searchsorted(pairs, self._pairs)] += self._counts - 1
         samples = (pairs >> 32).astype(np.int32)

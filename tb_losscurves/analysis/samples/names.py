@@ -19,12 +19,12 @@ def name_classes(
     return [names[each] if 0 <= each < len(names) else str(each) for each in np.asarray(classes).tolist()]
 
 
-def with_names(frame: pd.DataFrame, class_names: Sequence[str] | None) -> pd.DataFrame:
-    """Put `target_name` after `target`, and so on."""
+def with_names(frame: pd.DataFrame, class_names: Sequence[str] | None, always: bool = False) -> pd.DataFrame:
+    """Put `target_name` after `target`, and so on. Unless `always`, only where there are names."""
     import pandas as pd
 
     for column in ("target", "prediction", "suggested"):
-        if class_names and column in frame and pd.api.types.is_integer_dtype(frame[column]):
+        if (class_names or always) and column in frame and pd.api.types.is_integer_dtype(frame[column]):
             rows, classes = pd.factorize(frame[column])
             names = pd.Series(name_classes(classes, class_names)).array.take(rows)
             frame.insert(list(frame).index(column) + 1, f"{column}_name", names)

@@ -49,7 +49,7 @@ def loss_outliers(records: Records) -> pd.DataFrame:
 
 def _mean_values(stream: SampleStream) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each sample's latest target, mean target and mean prediction. Augmentation can move a target."""
-    zeros = np.zeros(getattr(stream.records.schema.field("target").type, "list_size", 1))
+    zeros = np.zeros(stream.records.outputs)
     state = PerSample(latest=zeros, target=zeros, prediction=zeros, count=zeros.astype(np.int32))
     for visits in stream.visits(["target", "prediction"]):
         state.grow(visits.end)

@@ -1,5 +1,6 @@
 """One phase's records, with a clear refusal when a question needs something that the run did not store."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from operator import itemgetter
@@ -10,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tb_losscurves.analysis.samples.errors import NotRecorded
-from tb_losscurves.analysis.samples.visits import run_starts
+from tb_losscurves.analysis.stretches import stretch_starts
 from tb_losscurves.storage.sample_reader import SampleStore
 from tb_losscurves.storage.table_file import Id
 
@@ -86,6 +87,17 @@ class Records:
     def task(self) -> str | None:
         return self.store.phases[self.phase][self.epoch].task
 
+    @property
+    def outputs(self) -> int:
+        """How many values each sample's target has."""
+        return getattr(self.schema.field("target").type, "list_size", 1)
+
+    def parse_ids(self, texts: Sequence[str]) -> Sequence[Id]:
+        """Ids as typed or sent in a request. What cannot be one of this phase's is left out."""
+        if not pa.types.is_integer(self.require("id").schema.field("id").type):
+            return texts
+        return [int(text) for text in texts if re.fullmatch(r"-?[0-9]{1,19}", text)]
+
     def has(self, *needs: str) -> bool:
         """Whether each column is stored. "classes" and "values" are the two kinds of target."""
         stored = set(self.schema.names)
@@ -126,7 +138,7 @@ class Records:
         tables = self.store.tables(self.phase, columns=columns)
         for table, (first, end) in zip(tables, layout.by_file(), strict=True):
             if table.column_names == list(columns) and all(map(_comparable, table.schema.types, types)):
-                for low, high in pairwise([*(first + run_starts(blocks[first:end])).tolist(), end]):
+                for low, high in pairwise([*(first + stretch_starts(blocks[first:end])).tolist(), end]):
                     sizes = layout.rows[low:high]
                     rows = table.slice(before[low] - before[first], sizes.sum())
                     yield blocks[low], Epochs(rows, layout.epoch[low:high], sizes)

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tb_losscurves.analysis.samples.records import BLOCK_ROWS, Epochs, Records, to_array
-from tb_losscurves.analysis.samples.visits import RepeatedVisits, Visits, run_starts, take
+from tb_losscurves.analysis.samples.visits import RepeatedVisits, Visits, take
+from tb_losscurves.analysis.stretches import stretch_starts
 
 _NEARLY_ALL = 0.8  # from this share of the samples, an epoch is padded to all of them
 
@@ -59,7 +60,7 @@ class SampleStream:
             RepeatedVisits(samples[repeats], take(columns, repeats)) if len(repeats) else None,
         )
         if later:
-            firsts = run_starts(samples)
+            firsts = stretch_starts(samples)
             samples, columns = samples[firsts], take(columns, firsts)
         blocks = [slice(start, min(start + BLOCK_ROWS, known)) for start in range(0, known, BLOCK_ROWS)]
         if len(samples) == known and (samples[1:] > samples[:-1]).all():
@@ -77,7 +78,7 @@ class SampleStream:
             yield later
 
     def _number(self, ids: pa.ChunkedArray) -> np.ndarray:
-        samples = self._find(ids) if len(self.ids) else np.full(len(ids), -1)
+        samples = self._find(ids) if len(self.ids) else np.full(len(ids), -1, np.intp)
         if (unknown := samples < 0).any():
             new, places = _distinct(ids.filter(unknown).combine_chunks())
             samples[unknown] = len(self.ids) + places
@@ -108,6 +109,6 @@ def _lookup_for(ids: np.ndarray) -> pd.Index | np.ndarray:
     """A plain array, ending in -1, for ids that are data set indices. A hash table for any others."""
     if ids.min() < 0 or ids.max() > 4 * len(ids):
         return pd.Index(ids)
-    lookup = np.full(ids.max() + 2, -1)
+    lookup = np.full(ids.max() + 2, -1, np.intp)
     lookup[ids] = np.arange(len(ids))
     return lookup

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tb_losscurves.analysis.stretches import stretch_starts
+
 _NOBODY = np.empty(0, np.intp)
 
 
@@ -72,7 +74,7 @@ class RepeatedVisits(Visits):
     def __init__(self, samples: np.ndarray, columns: dict[str, Any]) -> None:
         order = np.argsort(samples.astype(np.min_scalar_type(samples.max())), kind="stable")
         self._each = samples[order]
-        self._starts = run_starts(self._each)
+        self._starts = stretch_starts(self._each)
         self._sizes = np.diff(self._starts, append=len(samples))
         super().__init__(self._each[self._starts], take(columns, order))
 
@@ -128,7 +130,3 @@ def take(columns: dict[str, Any], rows: slice | np.ndarray) -> dict[str, Any]:
     if isinstance(rows, slice):
         return {name: values[rows] if values.ndim else values for name, values in columns.items()}
     return {name: values.take(rows, axis=0) if values.ndim else values for name, values in columns.items()}
-
-
-def run_starts(values: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.append(True, values[1:] != values[:-1]))

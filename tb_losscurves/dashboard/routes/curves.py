@@ -138,16 +138,10 @@ def _single(board: Board, run: Run, curve: Curve, axis: str, window: Window, mos
 
 def _best_row(board: Board, run: Run, curve: Curve) -> int | None:
     """The curve's point at the run's best step, if it is of the phase that the leaderboard ranks."""
-    metric, phase, mode, _ = board.ranking
-    ranked = run.find(metric, phase)
-    if ranked is None or ranked.phase != curve.phase:
-        return None
-    index = ranked.best_index(mode)
-    rows = np.flatnonzero(curve.steps == ranked.steps[index])
-    if not len(rows) or not np.isfinite(ranked.values[index]):
-        return None
-    row = index if index in rows else int(rows[0])
-    return row if np.isfinite(curve.values[row]) else None
+    row = (
+        board.ranking.best_row(run, curve) if curve.phase == run.resolve_phase(board.ranking.phase) else None
+    )
+    return row if row is not None and np.isfinite(curve.values[row]) else None
 
 
 def _superseded(run: Run, curve: Curve, axis: str, window: Window, most: int) -> list[Answer]:

@@ -7,6 +7,7 @@ from tb_losscurves.analysis.confusion import MOST_CLASSES, count_confusions, mos
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples import name_classes
 from tb_losscurves.analysis.samples.epoch import by_class, confused_pairs
+from tb_losscurves.analysis.samples.names import with_names
 from tb_losscurves.dashboard.cache import remembered
 from tb_losscurves.dashboard.plain import Answer, plain
 from tb_losscurves.dashboard.routes.stored import SCATTER_POINTS, Stored
@@ -36,7 +37,9 @@ def predictions(run: Run, phase: str, epoch: int, like: Run | None = None) -> An
     return {
         "classes": classes.tolist(),
         "names": name_classes(classes, run.class_names),
-        "counts": counts[:, :-1].tolist(),
+        "counts": (
+            counts if counts[:, -1].any() else counts[:, :-1]
+        ).tolist(),  # the last is for other classes
         "totals": counts.sum(axis=1).tolist(),
         "class_count": class_count,
         "total": len(targets),
@@ -65,8 +68,5 @@ def _most_confused(stored: Stored) -> tuple[np.ndarray, int]:
 
 
 def _rows(table: pd.DataFrame, run: Run) -> list[Answer]:
-    rows = [{str(name): plain(value) for name, value in row.items()} for row in table.to_dict("records")]
-    for name in {"target", "prediction"}.intersection(table):
-        for row, label in zip(rows, name_classes(table[name], run.class_names), strict=True):
-            row[f"{name}_name"] = label
-    return rows
+    named = with_names(table.copy(), run.class_names, always=True)
+    return [{str(name): plain(value) for name, value in row.items()} for row in named.to_dict("records")]

@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 import pyarrow as pa
 
-from tb_losscurves.analysis.pairing import best_stored_epoch
+from tb_losscurves.analysis.epoch_choice import choose_epoch
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples.epoch import loss_share, worst_rows
 from tb_losscurves.dashboard.cache import remembered
@@ -31,9 +31,9 @@ def records(run: Run, phase: str) -> Answer:
     kind = next((kind for kind in ("classes", "values") if stored.has(kind)), None)
     return {
         "epochs": np.column_stack([epochs[np.r_[0, breaks + 1]], epochs[np.r_[breaks, -1]]]).tolist(),
-        "best": best_stored_epoch(run, phase, [])[0],
+        "best": choose_epoch(run, phase, "best").epoch,
         "kind": kind,
-        "outputs": getattr(stored.schema.field("target").type, "list_size", 1) if kind else 0,
+        "outputs": stored.outputs if kind else 0,
     }
 
 
@@ -125,9 +125,7 @@ def details(run: Run, phase: str, ids: list[str]) -> Answer:
 
 
 def _details(stored: Stored, texts: list[str]) -> Answer:
-    ids: list[int] | list[str] = texts
-    if pa.types.is_integer(stored.schema.field("id").type):
-        ids = [int(text) for text in texts if re.fullmatch(r"-?[0-9]{1,19}", text)]
+    ids = stored.parse_ids(texts)
     found: dict[str, Answer] = {text: {"id": text, "x": [], "y": []} for text in texts}
     tables = stored.store.tables(stored.phase, columns=["id", "epoch", "loss"], ids=ids)
     whole = [table for table in tables if table.num_columns == 3 and len(table)]

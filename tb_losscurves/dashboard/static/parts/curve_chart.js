@@ -1,5 +1,6 @@
 // One metric's chart in the Curves view.
 
+import { rangeWithoutBlowUps } from "./blow_ups.js";
 import { axisTitle, Chart, LOG_AXIS } from "./chart.js";
 import { button, toggle } from "./controls.js";
 import { curveTraces, markTraces, otherRunsTrace } from "./curve_traces.js";
@@ -11,8 +12,6 @@ import { runColour } from "./theme.js";
 
 const NO_CURVES = { curves: [] };
 const CURVES_IN_ONE_TOOLTIP = 8;
-const BLOW_UP = 10; // times the curve's first value
-const WILD_START = 1000; // times the usual first value
 const TIME_UNITS = [
   { name: "hours", seconds: 3600, from: 7200 },
   { name: "minutes", seconds: 60, from: 180 },
@@ -25,19 +24,6 @@ export function lineSample(dashes) {
 }
 
 const finite = (curve) => curve.y.filter((value) => value !== null);
-
-/** The axis range that leaves out a loss that blew up, which would flatten every other curve. Null if none did. */
-function rangeWithoutBlowUps(curves) {
-  const lines = curves.map(finite).filter((values) => values.length);
-  const usual = lines.map(([start]) => start).sort((a, b) => a - b)[Math.floor((lines.length - 1) / 2)];
-  if (!(usual > 0)) return null;
-  const sane = lines.filter(([start]) => start <= WILD_START * usual);
-  const tame = sane.filter((values) => Math.max(...values) <= BLOW_UP * Math.max(values[0], usual));
-  const low = Math.min(...lines.map((values) => Math.min(...values)));
-  const high = Math.max(...sane.map((values) => (tame.includes(values) ? Math.max(...values) : 2 * values[0])));
-  if (!lines.some((values) => Math.max(...values) > 2 * high)) return null;
-  return high > low ? [low - 0.05 * (high - low), high + 0.1 * (high - low)] : null;
-}
 
 export class CurveChart extends Chart {
   sketched = true;
@@ -96,7 +82,7 @@ export class CurveChart extends Chart {
       describe: (value) => metricValue(metric, value),
       unified: axis !== "time" && !grey.length && curves.length <= CURVES_IN_ONE_TOOLTIP,
     };
-    const range = metric === "loss" && !log ? rangeWithoutBlowUps([...curves, ...grey]) : null;
+    const range = metric === "loss" && !log ? rangeWithoutBlowUps([...curves, ...grey].map(finite)) : null;
     const clipping = range !== null && options.clip;
     const layout = {
       hovermode: look.unified ? "x unified" : "closest",

@@ -17,6 +17,8 @@ const change = (changes) => set({ page: 0, ...changes }, state.predictions);
 /** Right and wrong answers are shaded apart: on one scale the diagonal would wash out every mistake. */
 function confusionFigure(matrix, all, panel, selected, colours) {
   const { classes, names, counts, totals } = matrix;
+  const other = counts[0].length > classes.length ? ["other"] : [];
+  const columnNames = [...names, ...other];
   const grid = (cell) => counts.map((line, row) => line.map((amount, column) => cell(amount, row, column)));
   const mistakes = (each) =>
     each.counts.flatMap((line, row) =>
@@ -31,13 +33,13 @@ function confusionFigure(matrix, all, panel, selected, colours) {
     hoverongaps: false,
     hovertemplate: "%{hovertext}<extra></extra>",
     hovertext: grid((amount, row, column) => {
-      const pair = literal(`${names[row]} → ${names[column]}`);
+      const pair = literal(`${names[row]} → ${columnNames[column]}`);
       return `${pair}<br><b>${count(amount)}</b> of ${count(totals[row])} (${percent(amount / (totals[row] || 1))})`;
     }),
     customdata: grid((_, row, column) => ({
       target: classes[row],
-      prediction: classes[column],
-      name: `${names[row]} predicted as ${names[column]}`,
+      prediction: classes[column] ?? null,
+      name: column in names ? `${names[row]} predicted as ${names[column]}` : `Hardest samples of ${names[row]}`,
     })),
     texttemplate: "%{text}",
     textfont: { color: colours.ink, size: classes.length > 12 ? 10 : 12 },
@@ -65,7 +67,7 @@ function confusionFigure(matrix, all, panel, selected, colours) {
   );
   const axis = {
     tickfont: { size: classes.length > 12 ? 11 : 12 },
-    tickvals: classes.map((_, place) => place),
+    tickvals: columnNames.map((_, place) => place),
     showgrid: false,
     showline: true,
     mirror: true,
@@ -81,7 +83,7 @@ function confusionFigure(matrix, all, panel, selected, colours) {
     line: { color: colours.ink, width: 2 },
   };
   const layout = {
-    xaxis: { ...axis, title: axisTitle("Prediction"), ticktext: byNumber ? classes.map(String) : labels },
+    xaxis: { ...axis, title: axisTitle("Prediction"), ticktext: [...(byNumber ? classes.map(String) : labels), ...other] },
     yaxis: { ...axis, ticktext: labels, title: axisTitle("Target"), autorange: "reversed" },
     shapes: row >= 0 && column >= 0 ? [outline] : [],
     uirevision: `${panel.phase} ${classes}`,

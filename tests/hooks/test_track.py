@@ -92,16 +92,19 @@ def test_the_loader_is_left_as_it_was(log):
 
 
 @pytest.mark.parametrize(
-    "loader",
+    "make_loader",
     [
-        DataLoader(Stream(), 4),
-        DataLoader(NUMBERED, 4, num_workers=2, in_order=False),
-        list(DataLoader(NUMBERED, 4)),
+        lambda: DataLoader(Stream(), 4),
+        pytest.param(
+            lambda: DataLoader(NUMBERED, 4, num_workers=2, in_order=False),
+            marks=pytest.mark.skipif(torch.__version__ < (2, 6), reason="needs in_order"),
+        ),
+        lambda: list(DataLoader(NUMBERED, 4)),
     ],
     ids=["stream", "out of order", "list"],
 )
-def test_no_ids_where_they_cannot_be_known(log, loader):
-    one_epoch(log, loader)
+def test_no_ids_where_they_cannot_be_known(log, make_loader):
+    one_epoch(log, make_loader())
     (table,) = stored(log)
     assert "id" not in table and len(table["loss"]) == ROWS
 
@@ -115,8 +118,12 @@ def sort_a_copy(samples):
     return sort_in_place(list(samples))
 
 
+def drop_the_first(samples):
+    return relay(samples[1:])
+
+
 @pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("collate", [sort_in_place, sort_a_copy, lambda samples: relay(samples[1:])])
+@pytest.mark.parametrize("collate", [sort_in_place, sort_a_copy, drop_the_first])
 def test_no_ids_from_a_collate_function_that_sorts_or_drops(log, collate, workers):
     with pytest.warns(LossCurvesWarning, match="without ids"):
         one_epoch(log, DataLoader(NUMBERED, 4, collate_fn=collate, num_workers=workers))

@@ -1,5 +1,7 @@
 """The path that accelerator tensors take, run on the CPU."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch import nn
@@ -74,10 +76,12 @@ class RefuseWaiting(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
-def feed(log, case, convert, batches=1):
-    losses, outputs, targets, weights = (None if tensor is None else convert(tensor) for tensor in case)
-    for _ in range(batches):
-        log.add_batch("train", losses, outputs, targets, weights=weights, ids=convert(torch.arange(ROWS)))
+def feed(log, case, convert, batches=1, mode=nullcontext):
+    tensors = (None if tensor is None else convert(tensor) for tensor in (*case, torch.arange(ROWS)))
+    losses, outputs, targets, weights, ids = tensors
+    with mode():
+        for _ in range(batches):
+            log.add_batch("train", losses, outputs, targets, weights=weights, ids=ids)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -86,8 +90,8 @@ def test_no_host_read_inside_an_epoch_and_the_same_result(make_log, name):
     host, device = make_log("host", task=task), make_log("device", task=task, figure_every=1)
     feed(host, case, torch.clone, 70)
     OnDevice.reads.clear()
-    with RefuseWaiting():
-        feed(device, case, lambda tensor: tensor.as_subclass(OnDevice), 70)
+    mode = RefuseWaiting if torch.__version__ >= (2, 9) else nullcontext  # older ones refuse subclasses in it
+    feed(device, case, lambda tensor: tensor.as_subclass(OnDevice), 70, mode)
     assert OnDevice.reads == []
     expected, result = host.end_epoch()["train"], device.end_epoch()["train"]
     assert OnDevice.reads, "the epoch's end has to read, so the interception works"

@@ -94,9 +94,10 @@ def test_close_ends_the_open_epoch_but_an_exception_does_not(make_log):
 
 def test_forgetting_close(tmp_path):
     code = """
-        import gc, multiprocessing, tb_losscurves
+        import gc, multiprocessing
+        from tb_losscurves import LossLogger
         def train(name):
-            log = tb_losscurves.LossLogger(name)
+            log = LossLogger(name)
             log.add_batch("val", [1.0], [1.0], [1.0])
             log.end_epoch()
             log.add_batch("val", [2.0], [1.0], [1.0])

@@ -20,7 +20,7 @@ from urllib.request import urlopen
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.history import Shape, write_run
+from benchmarks.stored_runs import Shape, write_run
 from benchmarks.timing import report, side_by_side
 from tb_losscurves.dashboard import cache
 from tb_losscurves.dashboard.live import LiveRuns
@@ -65,7 +65,7 @@ board.launch()
 """
 
 
-def write_sweep(folder: Path, runs: int, epochs: int, phases: tuple[str, ...] = ("train", "val")) -> None:
+def write_sweep(folder: Path, runs: int, epochs: int) -> None:
     """Ten LossLogger runs of noisy classifiers, and copies of them to make up the number."""
     import torch
 
@@ -77,7 +77,7 @@ def write_sweep(folder: Path, runs: int, epochs: int, phases: tuple[str, ...] = 
         with LossLogger(folder / f"run-{number}", hparams={"lr": 0.5**number}, figure_every=0) as log:
             for epoch in range(epochs):
                 skill = np.log1p(epoch * (10 + number) / epochs) * torch.eye(4)[targets]
-                for phase in phases:
+                for phase in ("train", "val"):
                     outputs = torch.randn(16, 4) + skill
                     losses = torch.nn.functional.cross_entropy(outputs, targets, reduction="none")
                     log.add_batch(phase, losses, outputs, targets, ids=torch.arange(16))
@@ -137,7 +137,7 @@ def opening(folder: Path, runs: int, target: float) -> None:
 def changing_epoch(folder: Path) -> None:
     """What a view asks for as its slider moves to an epoch that is not cached, in CPU time."""
     for name, string_ids in (("integer ids", False), ("string ids", True)):
-        write_run(folder / name, Shape(name, 1_281_167, 2, string_ids=string_ids))
+        write_run(folder / name, Shape(1_281_167, 2, string_ids=string_ids))
         change = partial(_change_epoch, LiveRuns([("", str(folder))]), name)
         *views, reading = side_by_side(
             partial(change, "histogram", "samples"),

@@ -10,67 +10,23 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
+from benchmarks.stored_runs import Shape, write_run
 from benchmarks.timing import duration, report, row, side_by_side
 from tb_losscurves import load_run
-from tb_losscurves.storage.claim import claim_free
-from tb_losscurves.storage.folder import RunFolder
-from tb_losscurves.storage.record import PhaseRecord
-from tb_losscurves.storage.run_files import QueuedEpoch, RunFiles
 
-_FILE_ROWS = 50_000
-
-
-class Shape(NamedTuple):
-    name: str
-    samples: int
-    epochs: int
-    classes: int = 1000
-    string_ids: bool = False
-    dropped: int = 0  # samples missing from each epoch, as with drop_last
-
-
-SHAPES = (
-    Shape("200,000 samples × 30 epochs", 200_000, 30),
-    Shape("100,000 × 30, 21,000 classes, drop_last", 100_000, 30, 21_000, dropped=100),
-    Shape("100,000 × 20, string ids", 100_000, 20, string_ids=True),
-    Shape("100,000 × 20, string ids, drop_last", 100_000, 20, string_ids=True, dropped=100),
-    Shape("20 × 100,000", 20, 100_000, 10),
-    Shape("2,000 × 10", 2000, 10, 10),
-)
-IMAGENET = Shape("1,281,167 samples × 90 epochs", 1_281_167, 90, dropped=143)
-
-
-def write_run(folder: Path, shape: Shape) -> None:
-    """A classifier's records, through the logger's own file writer. Real logits would take hours to make."""
-    rng = np.random.default_rng(0)
-    files = RunFiles(claim_free(RunFolder.at(folder), None), None, "")
-    names = pa.array([f"train/{each:08d}.JPEG" for each in range(shape.samples * shape.string_ids)])
-    labels = rng.integers(shape.classes, size=shape.samples, dtype=np.int32)
-    ease = rng.normal(1, 2, shape.samples)
-    queued = []
-    for epoch in range(shape.epochs):
-        ids = np.delete(np.arange(shape.samples), rng.choice(shape.samples, shape.dropped, replace=False))
-        margin = (ease[ids] + 2 * epoch / shape.epochs + rng.normal(size=len(ids))).astype(np.float32)
-        target = labels[ids]
-        rival = (target + rng.geometric(0.6, len(ids)).clip(1, 9).astype(np.int32)) % shape.classes
-        loss = np.logaddexp(0, 0.3 - margin)
-        columns = {"id": names.take(ids) if shape.string_ids else ids, "loss": loss, "target": target}
-        columns |= {"rival": rival, "margin": margin, "prediction": np.where(margin > 0, target, rival)}
-        record = PhaseRecord(
-            len(ids), float(loss.mean()), None, "multiclass", shape.classes, None, None, columns
-        )
-        queued.append(QueuedEpoch(epoch, epoch, time.time(), {"train": record}))
-        if len(queued) * shape.samples >= _FILE_ROWS or epoch == shape.epochs - 1:
-            files.write_tables(queued)
-            files.append("", b"".join(each.encode().data for each in queued))
-            queued = []
-    files.claim.release()
+SHAPES = {
+    "200,000 samples × 30 epochs": Shape(200_000, 30),
+    "100,000 × 30, 21,000 classes, drop_last": Shape(100_000, 30, 21_000, dropped=100),
+    "100,000 × 20, string ids": Shape(100_000, 20, string_ids=True),
+    "100,000 × 20, string ids, drop_last": Shape(100_000, 20, string_ids=True, dropped=100),
+    "20 × 100,000": Shape(20, 100_000, 10),
+    "2,000 × 10": Shape(2000, 10, 10),
+}
+IMAGENET = Shape(1_281_167, 90, dropped=143)
 
 
 def pandas_dynamics(files: Path) -> pd.DataFrame:
@@ -103,7 +59,7 @@ def pandas_suspects(files: Path) -> pd.DataFrame:
     return table.sort_values("margin")
 
 
-def compare(folder: Path, shape: Shape) -> None:
+def compare(folder: Path, name: str, shape: Shape) -> None:
     write_run(folder, shape)
     run, files = load_run(folder), folder / "samples" / "phase=train"
     one_id, last = run.hardest("train", 1)["id"].iloc[0], [("epoch", "==", shape.epochs - 1)]
@@ -122,7 +78,7 @@ def compare(folder: Path, shape: Shape) -> None:
     for question, contenders in races.items():
         ours, theirs = side_by_side(*contenders, rounds=3)
         report(
-            f"`{question}`, {shape.name}",
+            f"`{question}`, {name}",
             ours,
             "pandas",
             theirs,
@@ -138,7 +94,14 @@ def time_and_memory(folder: Path, question: str) -> None:
     seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     verdict = "under 1 GB" + (", missed" if peak >= 1e9 else "")
-    row(f"`{question}`, {IMAGENET.name}", f"{duration(seconds)}, {peak / 1e6:.0f} MB", "", "", "", verdict)
+    row(
+        f"`{question}`, 1,281,167 samples × 90 epochs",
+        f"{duration(seconds)}, {peak / 1e6:.0f} MB",
+        "",
+        "",
+        "",
+        verdict,
+    )
 
 
 def in_new_process(function: object, *args: object) -> None:
@@ -158,8 +121,8 @@ def main() -> None:
             for question in ("dynamics", "suspects", "hardest"):
                 in_new_process(time_and_memory, Path(scratch), question)
         else:
-            for number, shape in enumerate(SHAPES):
-                compare(Path(scratch) / str(number), shape)
+            for number, (name, shape) in enumerate(SHAPES.items()):
+                compare(Path(scratch) / str(number), name, shape)
 
 
 if __name__ == "__main__":

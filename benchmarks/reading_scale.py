@@ -1,19 +1,14 @@
 """How reading grows: each job against the same job at ten times the size, where linear is 10×."""
 
-import contextlib
-import io
 import time
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.reading_logs import FILE, image_log, run_sections, scalar_logs, scalar_records
 from benchmarks.timing import duration, row, side_by_side
-from tb_losscurves import diff, load_runs
+from tb_losscurves import load_runs
 from tb_losscurves.analysis.loading import RunCollection
-from tb_losscurves.cli import main as cli
 
 
 def growth(work: str, job: Callable[[Path], object], small: Path, large: Path) -> None:
@@ -72,55 +67,7 @@ def refresh(scratch: Path) -> None:
     row(work, duration(short), "ten times the size", duration(long), f"{long / short:.1f}×", "")
 
 
-def logged(scratch: Path, runs: int, epochs: int, phases: int = 2, samples: int = 4) -> Path:
-    from tb_losscurves import LossLogger
-
-    folder, rng = scratch / f"logged{runs}x{epochs}x{phases}x{samples}", np.random.default_rng(0)
-    names = ["train", "val", *(f"task{number}" for number in range(phases - 2))]
-    ids = np.arange(samples)
-    for number in range(0 if folder.exists() else runs):
-        with LossLogger(
-            folder / f"run{number}", hparams={"lr": number // 5, "seed": number % 5}, figure_every=0
-        ) as log:
-            for epoch in range(epochs):
-                losses = rng.random(samples) + 2 * np.exp(-4 * epoch / epochs)
-                for name in names:
-                    log.add_batch(name, losses, rng.random((samples, 10), np.float32), ids % 10, ids=ids)
-                log.end_epoch()
-    return folder
-
-
-def commands(work: str, small: Path, large: Path) -> None:
-    def quietly(*arguments: object) -> None:
-        with contextlib.redirect_stdout(io.StringIO()):
-            assert cli([str(argument) for argument in arguments]) < 2
-
-    jobs: dict[str, Callable[[Path], object]] = {
-        "compare": lambda folder: quietly("compare", folder),
-        "compare --group": lambda folder: quietly("compare", folder, "--group"),
-        "check": lambda folder: quietly("check", folder),
-        "plot": lambda folder: quietly("plot", folder, "-o", folder / "out.png"),
-        "export": lambda folder: quietly("export", folder, "-o", folder / "out.csv"),
-        "diff": lambda folder: quietly("diff", folder / "run0", folder / "run0", "--epoch", "0,last"),
-    }
-    for name, job in jobs.items():
-        growth(f"`{name}`, {work}", job, small, large)
-
-
-def samples(scratch: Path) -> None:
-    folders = (logged(scratch, 2, 1, samples=count) for count in (128_000, 1_280_000))
-    growth("`diff`, 128,000 samples", lambda folder: diff(folder / "run0", folder / "run1"), *folders)
-
-
-SECTIONS: dict[str, Callable[[Path], None]] = {
-    "sizes": sizes,
-    "memory": memory,
-    "refresh": refresh,
-    "phases": lambda at: commands("5 phases of 200 epochs", logged(at, 1, 200, 5), logged(at, 1, 200, 50)),
-    "epochs": lambda at: commands("10,000 epochs", logged(at, 1, 10**4), logged(at, 1, 10**5)),
-    "runs": lambda at: commands("200 runs of 20 epochs", logged(at, 200, 20), logged(at, 2000, 20)),
-    "samples": samples,
-}
+SECTIONS: dict[str, Callable[[Path], None]] = {"sizes": sizes, "memory": memory, "refresh": refresh}
 
 
 def main() -> None:

@@ -44,9 +44,13 @@ class Epochs:
         self._next: int | None = None
         self._non_finite: set[str] = set()
         if output is not None:
-            self._next = output.earlier[-1].epoch + 1 if output.earlier else 0
-            for entry in output.earlier:
-                self._best.update(entry.epoch, {phase: record.loss for phase, record in entry.phases.items()})
+            earlier = output.earlier
+            self._next = int(earlier["epoch"][-1]) + 1 if earlier else 0
+            for phase, rows in earlier.current.items():
+                for epoch, loss in zip(
+                    earlier["epoch"][rows].tolist(), earlier["loss"][rows].tolist(), strict=True
+                ):
+                    self._best.update(epoch, {phase: loss})
         if ranks is not None:
             ranks.greet(None if output is None else Start(str(output.folder), self.next_epoch))
 

@@ -18,7 +18,7 @@ from tb_losscurves.storage.encoding import SHARED_CHARTS, hparams_summary, image
 from tb_losscurves.storage.folder import RunFolder
 from tb_losscurves.storage.framing import frame
 from tb_losscurves.storage.hparams import Flat
-from tb_losscurves.storage.journal import EpochEntry
+from tb_losscurves.storage.journal import Journal
 from tb_losscurves.storage.record import PhaseRecord
 from tb_losscurves.storage.run_files import RunFiles
 from tb_losscurves.storage.run_writer import RunWriter
@@ -48,8 +48,8 @@ class RunOutput:
         claim = (claim_to_resume if resume else claim_free)(wanted, class_names)
         try:
             self._files = RunFiles(claim, class_names, suffix)
-            self.earlier = _read_journal(claim.folder) if claim.resumed else []
-            serial = max((entry.serial + 1 for entry in self.earlier), default=0)
+            self.earlier = _read_journal(claim.folder) if claim.resumed else Journal()
+            serial = int(self.earlier["serial"].max(initial=-1)) + 1
             self._writer = RunWriter(self._files, _preamble(hparams, purge_step), serial)
         except BaseException:
             claim.release()
@@ -102,7 +102,7 @@ class RunOutput:
             warn(f"Phase {phase!r} gets no more previews: {error}.")
 
 
-def _read_journal(folder: RunFolder) -> list[EpochEntry]:
+def _read_journal(folder: RunFolder) -> Journal:
     from tb_losscurves.storage.event_reader import read_journal
 
     return read_journal(folder)

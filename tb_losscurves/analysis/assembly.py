@@ -1,7 +1,7 @@
 """From what a run's folders hold to its curves."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +13,8 @@ from tb_losscurves.storage import tags
 from tb_losscurves.storage.event_file import launch_of
 from tb_losscurves.storage.event_folder import FolderContents
 from tb_losscurves.storage.event_layout import Part
-from tb_losscurves.storage.event_reader import LoggedEpoch
 from tb_losscurves.storage.event_scalars import POINT
-from tb_losscurves.storage.journal import PhaseEntry
+from tb_losscurves.storage.journal import Journal, still_standing
 from tb_losscurves.storage.spellings import counts_epochs
 
 _NO_STEPS = np.empty(0, np.int64)
@@ -34,12 +33,11 @@ class _Resolved(NamedTuple):
 
 def assemble(
     parts: Sequence[tuple[Part, FolderContents]],
-    journal: Sequence[LoggedEpoch],
-    current: Mapping[str, Mapping[int, PhaseEntry]],
+    journal: Journal,
     is_ours: bool,
     overrides: Mapping[str, Name],
 ) -> dict[Name, Curve]:
-    curves = _journal_curves(journal, current)
+    curves = dict(_journal_curves(journal))
     by_launch: dict[Source, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
     for part, contents in parts:
         for file in contents.files:
@@ -47,11 +45,12 @@ def assemble(
                 by_launch[Source(part, tag)][launch_of(file.name)].append(file.points(tag))
     launches = {source: list(map(_joined, files.values())) for source, files in by_launch.items()}
 
-    sources = list(launches)
+    if not (sources := list(launches)):
+        return curves
     names = name_sources(sources, curves.keys(), overrides)
     resolved = [_resolve_restarts(launches[source], is_ours) for source in sources]
     if is_ours:
-        ended = np.array([(epoch.entry.epoch, 0, epoch.wall_time) for epoch in journal if sources], POINT)
+        ended = _points(journal, "loss", journal.first_rows)
         epochs = [epochs_beside_journal(one.current, ended) for one in resolved]
     else:
         series = [
@@ -69,7 +68,6 @@ def _joined(parts: list[np.ndarray]) -> np.ndarray:
 
 
 def _resolve_restarts(launches: list[np.ndarray], is_ours: bool) -> _Resolved:
-    """A step that goes back supersedes the tag's earlier points from that step on."""
     points = _joined(launches)
     steps = points["step"]
     goes_back = steps[1:] < steps[:-1]
@@ -79,33 +77,31 @@ def _resolve_restarts(launches: list[np.ndarray], is_ours: bool) -> _Resolved:
         goes_back[firsts - 1] |= steps[firsts] == steps[firsts - 1]
     if not goes_back.any():
         return _Resolved(points)
-    restart_steps = np.where(goes_back, steps[1:], np.iinfo(np.int64).max)
-    lowest_later_restart = np.minimum.accumulate(restart_steps[::-1])[::-1]
-    stands = np.append(steps[:-1] < lowest_later_restart, True)
+    stands = still_standing(steps, goes_back)
     return _Resolved(points[stands], steps[1:][goes_back], points[~stands])
 
 
-def _journal_curves(
-    journal: Sequence[LoggedEpoch], current: Mapping[str, Mapping[int, PhaseEntry]]
-) -> dict[Name, Curve]:
-    standing: dict[Name, list[tuple]] = defaultdict(list)
-    superseded: dict[Name, list[tuple]] = defaultdict(list)
-    restarts: dict[str, list[int]] = defaultdict(list)
-    previous: dict[str, int] = {}
-    for (epoch, _, phases), wall_time, errors in journal:
-        for phase, record in phases.items():
-            rows = standing if current[phase].get(epoch) is record else superseded
-            rows[tags.LOSS, phase].append((epoch, record.loss, wall_time))
-            if phase in errors:
-                rows[tags.TOP1_ERROR, phase].append((epoch, errors[phase], wall_time))
-            if phase in previous and epoch <= previous[phase]:
-                restarts[phase].append(epoch)
-            previous[phase] = epoch
+def _points(journal: Journal, column: str, rows: np.ndarray) -> np.ndarray:
+    points = np.empty(len(rows), POINT)
+    for field, name in zip(("step", "value", "wall_time"), ("epoch", column, "wall_time"), strict=True):
+        points[field] = journal[name][rows]
+    return points
 
-    curves = {}
-    for name, points in standing.items():
-        one = _Resolved(
-            np.array(points, POINT), np.array(restarts[name[1]], np.int64), np.array(superseded[name], POINT)
-        )
-        curves[name] = one.curve(name, tags.tag(*name), one.current["step"].astype(float))
-    return curves
+
+def _journal_curves(journal: Journal) -> Iterator[tuple[Name, Curve]]:
+    for phase, rows in journal.current.items():
+        restarts, replaced = _NO_STEPS, rows[:0]
+        if len(logged := journal.logged[phase]) > len(rows):
+            epochs = journal["epoch"][logged]
+            restarts, replaced = epochs[1:][epochs[1:] <= epochs[:-1]], np.setdiff1d(logged, rows)
+        for metric, column in ((tags.LOSS, "loss"), (tags.TOP1_ERROR, "error")):
+            if metric == tags.TOP1_ERROR:
+                rows, replaced = (some[~np.isnan(journal[column][some])] for some in (rows, replaced))
+            if len(rows):
+                steps, values, wall_times = (journal[name][rows] for name in ("epoch", column, "wall_time"))
+                superseded = _points(journal, column, replaced) if len(replaced) else _NO_POINTS
+                name, epochs = (metric, phase), steps.astype(float)
+                yield (
+                    name,
+                    Curve(*name, tags.tag(*name), steps, epochs, values, wall_times, restarts, superseded),
+                )

@@ -10,7 +10,7 @@ from tb_losscurves.analysis.curve import Curve, Point
 from tb_losscurves.analysis.findings import SEVERITY_OF_KIND, Finding, finding
 from tb_losscurves.analysis.naming import Name
 from tb_losscurves.analysis.trend import Trend
-from tb_losscurves.storage.journal import PhaseEntry
+from tb_losscurves.storage.journal import Journal
 from tb_losscurves.storage.spellings import words
 from tb_losscurves.storage.tags import LOSS
 
@@ -26,10 +26,8 @@ def loss_metrics(curves: Mapping[Name, Curve]) -> list[str]:
     return [m for m in metrics if spelled[m] & {LOSS, "losses", "mse", "nll"} and "scale" not in spelled[m]]
 
 
-def diagnose(
-    curves: Mapping[Name, Curve], train: str, val: str, ended: Mapping[str, Mapping[int, PhaseEntry]]
-) -> list[Finding]:
-    """Findings, most serious first. `ended` holds a LossLogger run's current epochs."""
+def diagnose(curves: Mapping[Name, Curve], train: str, val: str, journal: Journal) -> list[Finding]:
+    """Findings, most serious first."""
     metrics = loss_metrics(curves)
     losses = [curve for curve in curves.values() if curve.metric in metrics]
     found = [symptoms.non_finite(curve) for curve in losses]
@@ -39,9 +37,9 @@ def diagnose(
             trends[0] = _trend(losses[0])
         # One part of a loss, such as a discriminator's, may rise or stall by design.
         if metric == LOSS or len(metrics) == 1 or all(trends):
-            classes = next((entry.classes for entry in ended.get(train, {}).values()), None)
+            classes = journal.entry(journal.current[train][0]).classes if train in journal.current else None
             found += _shapes(trends[0], trends[1], classes)
-    found += _partial_epochs(ended)
+    found += _partial_epochs(journal)
     if not all(math.isfinite(curve.values[-1]) for curve in losses):
         # A run that ends in NaN is not "still improving", whatever it did before.
         found = [each for each in found if each and each.severity != "note"]
@@ -73,14 +71,14 @@ def _shapes(train: Trend | None, val: Trend | None, classes: int | None) -> list
     ]
 
 
-def _partial_epochs(ended: Mapping[str, Mapping[int, PhaseEntry]]) -> Iterator[Finding]:
-    for phase, epochs in ended.items():
-        if partial := [epoch for epoch, entry in epochs.items() if entry.partial]:
-            first = epochs[partial[0]]
+def _partial_epochs(journal: Journal) -> Iterator[Finding]:
+    for phase, rows in journal.current.items():
+        if len(partial := rows[journal["partial"][rows].nonzero()]):
+            first, epoch = journal.entry(partial[0]), int(journal["epoch"][partial[0]])
             yield finding(
                 "partial",
-                Point(first.loss, partial[0], partial[0], LOSS, phase),
-                f"In {len(partial):,} of {len(epochs):,} epochs, first in epoch {partial[0]}, the {phase} "
+                Point(first.loss, epoch, epoch, LOSS, phase),
+                f"In {len(partial):,} of {len(rows):,} epochs, first in epoch {epoch}, the {phase} "
                 f"numbers cover only part of the data ({first.partial}). Run it on every rank, or give it "
                 "a loader over all the data.",
             )

@@ -30,7 +30,7 @@ def read_side(run: Run, phase: str, choice: int | str) -> Side:
     }
     rows = table.select([name for name in ("id", "loss", "weight") if records.has(name)]).to_pandas()
     rows["row"] = np.arange(len(rows))
-    entry = run.store.phases[phase][epoch]
+    entry = records.entry
     if records.has("classes"):
         rows["right"] = labels["target"] == labels["prediction"]
     elif entry.task == "multilabel" and records.has("wrong"):

@@ -20,9 +20,9 @@ from tb_losscurves.messages import warn
 from tb_losscurves.storage.event_folder import FolderContents
 from tb_losscurves.storage.event_hparams import hparams_in_yaml
 from tb_losscurves.storage.event_layout import Part
-from tb_losscurves.storage.event_reader import LoggedEpoch, logged_epochs
+from tb_losscurves.storage.event_reader import journal_of
 from tb_losscurves.storage.folder import FormatError, RunFolder
-from tb_losscurves.storage.journal import EpochEntry, PhaseEntry, current_epochs
+from tb_losscurves.storage.journal import Journal
 from tb_losscurves.storage.spellings import ACCURACY, TEST, TRAIN, VAL, meaning, phase_role
 from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
 
@@ -70,17 +70,9 @@ class Run(SampleQueries):
         return found
 
     @cached_property
-    def _logged_epochs(self) -> list[LoggedEpoch]:
-        return logged_epochs([file for _, contents in self._parts for file in contents.files])
-
-    @cached_property
-    def journal(self) -> list[EpochEntry]:
-        """Every ended epoch of a LossLogger run, in the order written. Empty for other tools' runs."""
-        return [epoch.entry for epoch in self._logged_epochs]
-
-    @cached_property
-    def _current_epochs(self) -> dict[str, dict[int, PhaseEntry]]:
-        return current_epochs(self.journal)
+    def journal(self) -> Journal:
+        """Every ended epoch of a LossLogger run. Empty for other tools' runs."""
+        return journal_of(file for _, contents in self._parts for file in contents.files)
 
     @cached_property
     def store(self) -> SampleStore:  # type: ignore[override]
@@ -91,8 +83,8 @@ class Run(SampleQueries):
     @cached_property
     def series(self) -> dict[Name, Curve]:
         """Every curve as NumPy arrays, by metric and phase."""
-        is_ours = self._marker is not None or bool(self._logged_epochs)
-        return assemble(self._parts, self._logged_epochs, self._current_epochs, is_ours, self._overrides)
+        is_ours = self._marker is not None or bool(self.journal)
+        return assemble(self._parts, self.journal, is_ours, self._overrides)
 
     @cached_property
     def curves(self) -> pd.DataFrame:
@@ -173,7 +165,7 @@ class Run(SampleQueries):
 
     @cached_property
     def _findings(self) -> list[Finding]:
-        return diagnose(self.series, self.resolve_phase(TRAIN), self.resolve_phase(VAL), self._current_epochs)
+        return diagnose(self.series, self.resolve_phase(TRAIN), self.resolve_phase(VAL), self.journal)
 
     def diagnose(self) -> list[Finding]:
         """What went wrong, most serious first. Each message cites the numbers and says what to try."""

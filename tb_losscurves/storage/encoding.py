@@ -12,7 +12,6 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tb_losscurves.storage import tags
 from tb_losscurves.storage.histogram import fill_histogram
 from tb_losscurves.storage.hparams import Flat
-from tb_losscurves.storage.journal import EpochEntry
 from tb_losscurves.storage.record import PhaseRecord
 
 # For the Custom Scalars tab, which is where stock TensorBoard draws several tags on one chart.
@@ -24,8 +23,8 @@ SHARED_CHARTS = {
 }
 
 
-def epoch_event(entry: EpochEntry, records: Mapping[str, PhaseRecord], wall_time: float) -> Event:
-    event = Event(wall_time=wall_time, step=entry.epoch)
+def epoch_event(epoch: int, entry: bytes, records: Mapping[str, PhaseRecord], wall_time: float) -> Event:
+    event = Event(wall_time=wall_time, step=epoch)
     values = event.summary.value
     for phase, record in records.items():
         values.add(tag=tags.tag(tags.LOSS, phase), simple_value=record.loss)
@@ -38,7 +37,7 @@ def epoch_event(entry: EpochEntry, records: Mapping[str, PhaseRecord], wall_time
     journal = values.add(tag=tags.JOURNAL)
     journal.metadata.plugin_data.plugin_name = tags.JOURNAL_PLUGIN
     journal.tensor.dtype = DT_STRING
-    journal.tensor.string_val.append(entry.encode())
+    journal.tensor.string_val.append(entry)
     return event
 
 

@@ -41,7 +41,7 @@ class FolderContents:
         sizes = {tag: size for file in self.files for tag, size in file.sizes.items()}
         has_curve = any(size > POINT.itemsize for size in sizes.values())
         is_ours = (
-            self.marker is not None or self.refusal is not None or any(f.epoch_count for f in self.files)
+            self.marker is not None or self.refusal is not None or any(f.journal_parts for f in self.files)
         )
         return FolderFacts(sizes.keys(), is_ours, None if has_curve else self.hparams or None)
 

@@ -1,9 +1,10 @@
 """Reading every scalar, journal entry and hyperparameter of an event file, and then only what is new."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import compress
+from operator import not_
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -13,18 +14,15 @@ from tb_losscurves.storage import tags
 from tb_losscurves.storage.event_hparams import HPARAMS_TAGS, hparams_in_summary
 from tb_losscurves.storage.event_listing import Stamp, as_os_error, is_event_file, list_logs, natural_order
 from tb_losscurves.storage.event_records import BLOCK_BYTES, MAX_RECORD_BYTES, Block, read_blocks
-from tb_losscurves.storage.event_scalars import POINT, plain_scalars
-from tb_losscurves.storage.folder import RunFolder
-from tb_losscurves.storage.journal import EpochEntry
+from tb_losscurves.storage.event_scalars import POINT, no_scalars, plain_scalars
+from tb_losscurves.storage.folder import FormatError, RunFolder
+from tb_losscurves.storage.journal import Journal, JournalColumns
+from tb_losscurves.storage.journal_events import decode_epochs
 
 _REMOTE_BLOCK_BYTES = 16 * BLOCK_BYTES
 _SEAM_BYTES = 16
-
-
-class LoggedEpoch(NamedTuple):
-    entry: EpochEntry
-    wall_time: float
-    top1_errors: dict[str, float]
+_JOURNAL_TAG = tags.JOURNAL.encode()
+_FEW_RECORDS = 16  # protobuf parses these sooner than NumPy gets started
 
 
 @dataclass(frozen=True)
@@ -35,18 +33,13 @@ class FileContents:
     started: float = 0.0
     sizes: dict[str, int] = field(default_factory=dict)
     buffers: dict[str, bytearray] = field(default_factory=dict)
-    epoch_count: int = 0
-    growing_epochs: list[LoggedEpoch] = field(default_factory=list)
+    journal_parts: tuple[JournalColumns, ...] = ()
     hparams: dict[str, Any] = field(default_factory=dict)
     problems: tuple[str, ...] = ()
 
     def points(self, tag: str) -> np.ndarray:
-        """The tag's points in the order written. Scalars that belong to a journal entry are in `epochs`."""
+        """The tag's points in the order written. Scalars that belong to a journal entry are not among them."""
         return np.frombuffer(self.buffers[tag][: self.sizes[tag]], POINT)
-
-    @property
-    def epochs(self) -> list[LoggedEpoch]:
-        return self.growing_epochs[: self.epoch_count]
 
 
 class EventFileReader:
@@ -61,7 +54,7 @@ class EventFileReader:
         self._offset, self._seam = 0, b""
         self._started: float | None = None
         self._buffers: dict[str, bytearray] = {}
-        self._epochs: list[LoggedEpoch] = []
+        self._journal_parts: list[JournalColumns] = []
         self._hparams: dict[str, Any] = {}
         self._damaged_bytes = self._oversized = 0
 
@@ -81,8 +74,7 @@ class EventFileReader:
             self._started or 0.0,
             {tag: len(buffer) for tag, buffer in self._buffers.items()},
             self._buffers,
-            len(self._epochs),
-            self._epochs,
+            tuple(self._journal_parts),
             self._hparams,
             (f"{self._folder}/{self._name} {'; '.join(faults)}.",) if faults else (),
         )
@@ -123,7 +115,11 @@ class EventFileReader:
             on_read(block.consumed)
 
     def _add(self, block: Block) -> None:
-        taken, point_tags, points = plain_scalars(block)
+        if _JOURNAL_TAG in block.data:
+            block = self._without_epochs(block)
+        taken, point_tags, points = (
+            plain_scalars(block) if len(block.starts) > _FEW_RECORDS else no_scalars(block)
+        )
         records = np.flatnonzero(taken)
         other_records, other_points = [], []
         for record in np.flatnonzero(~taken).tolist():
@@ -142,6 +138,28 @@ class EventFileReader:
         if point_tags:
             self._file_by_tag(point_tags, records, points)
 
+    def _without_epochs(self, block: Block) -> Block:
+        """Take the block's epochs into the journal, and give the rest of its records."""
+        data, bounds = block.data, list(zip(block.starts, block.ends, strict=True))
+        has_tag = [data.rfind(_JOURNAL_TAG, start, end) >= 0 for start, end in bounds]
+        refused = self._take_epochs(data, list(compress(bounds, has_tag)))
+        rest = sorted([*compress(bounds, map(not_, has_tag)), *refused])
+        return Block(data, [start for start, _ in rest], [end for _, end in rest])
+
+    def _take_epochs(self, data: bytes, bounds: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Gives back the records that are damaged, or that only mention the tag."""
+        try:
+            if bounds:
+                self._journal_parts.append(decode_epochs([data[start:end] for start, end in bounds]))
+        except FormatError:
+            half = len(bounds) // 2
+            return (
+                self._take_epochs(data, bounds[:half]) + self._take_epochs(data, bounds[half:])
+                if half
+                else bounds
+            )
+        return []
+
     def _file_by_tag(self, point_tags: list[bytes], records: np.ndarray, points: np.ndarray) -> None:
         if self._started is None:
             self._started = float(points["wall_time"][records.argmin()])
@@ -158,37 +176,19 @@ class EventFileReader:
             start = end
 
     def _scalars_of(self, event: Any) -> list[tuple[str, float]]:
-        """The event's free-standing scalars. Its journal entry and hyperparameters are kept on the way."""
-        scalars, entry = [], None
+        """The event's scalars. Its hyperparameters are kept on the way."""
+        scalars = []
         for value in event.summary.value[:]:  # Slicing a repeated field is quicker than iterating it.
             kind = value.WhichOneof("value")
             if kind == "simple_value":
                 scalars.append((value.tag, value.simple_value))
-            elif kind == "histo":
-                continue
             elif value.tag == tags.JOURNAL:
-                entry = EpochEntry.decode(b"".join(value.tensor.string_val[:]))
+                raise ValueError("its journal entry is damaged")
             elif value.tag in HPARAMS_TAGS:
                 self._hparams = self._hparams | hparams_in_summary(value)
             elif kind == "tensor" and (number := _tensor_scalar(value)) is not None:
                 scalars.append((value.tag, number))
-        if entry is None:
-            return scalars
-        if entry.epoch != event.step:
-            raise ValueError("the journal entry is not that of its event")
-        others, errors = dict(scalars), {}
-        for phase in entry.phases:
-            loss_tag, error_tag = _standard_tags(phase)
-            others.pop(loss_tag, None)
-            if (error := others.pop(error_tag, None)) is not None:
-                errors[phase] = error
-        self._epochs.append(LoggedEpoch(entry, event.wall_time, errors))
-        return list(others.items())
-
-
-@lru_cache(maxsize=2**12)
-def _standard_tags(phase: str) -> tuple[str, str]:
-    return tags.tag(tags.LOSS, phase), tags.tag(tags.TOP1_ERROR, phase)
+        return scalars
 
 
 # TensorProto's number for each numeric type, with its list field and its layout as raw bytes.
@@ -210,14 +210,13 @@ def _tensor_scalar(value: Any) -> float | None:
     return float(numbers[0]) if len(numbers) == 1 else None
 
 
-def logged_epochs(files: list[FileContents]) -> list[LoggedEpoch]:
-    """A run's ended epochs in the order written, which the serial gives even where clocks disagree."""
+def journal_of(files: Iterable[FileContents]) -> Journal:
     by_name = sorted(files, key=lambda file: natural_order(file.name))
-    return sorted((epoch for file in by_name for epoch in file.epochs), key=lambda epoch: epoch.entry.serial)
+    return Journal([part for file in by_name for part in file.journal_parts])
 
 
-def read_journal(folder: RunFolder) -> list[EpochEntry]:
-    """A LossLogger run's journal entries, in the order written. Damaged records are left out."""
+def read_journal(folder: RunFolder) -> Journal:
+    """Damaged records are left out."""
     folder.read_marker()  # Refuses a newer format.
     files = []
     for name, stamp in list_logs(folder, []).get(folder.path, {}).items():
@@ -227,4 +226,4 @@ def read_journal(folder: RunFolder) -> list[EpochEntry]:
             if file.failure is not None:
                 raise file.failure
             files.append(file.contents)
-    return [epoch.entry for epoch in logged_epochs(files)]
+    return journal_of(files)

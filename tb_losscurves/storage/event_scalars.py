@@ -26,6 +26,10 @@ class PlainScalars(NamedTuple):
     points: np.ndarray
 
 
+def no_scalars(block: Block) -> PlainScalars:
+    return PlainScalars(np.zeros(len(block.starts), bool), [], np.empty(0, POINT))
+
+
 def plain_scalars(block: Block) -> PlainScalars:
     data = block.data + _PADDING
     byte = np.frombuffer(data, np.uint8)

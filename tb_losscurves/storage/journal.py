@@ -4,11 +4,14 @@ Sample files are written before the event that points to them, so curves and sam
 """
 
 import json
-from collections.abc import Iterable
-from itertools import product
-from typing import NamedTuple, get_args, get_type_hints
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
-from tb_losscurves.storage.folder import FormatError
+import numpy as np
+
+ABSENT = -1  # in a column of whole numbers, where the entry has None
+OPTIONAL_NUMBERS = ("classes", "file", "previews")
 
 
 class PhaseEntry(NamedTuple):
@@ -23,45 +26,68 @@ class PhaseEntry(NamedTuple):
     partial: str | None = None  # says which ranks are missing, where the numbers cover only some
 
 
-_SOUND_ROWS = set(product(*(get_args(hint) or [hint] for hint in get_type_hints(PhaseEntry).values())))
-_parse = json.JSONDecoder().raw_decode
+def encode_entry(epoch: int, serial: int, phases: Mapping[str, PhaseEntry]) -> bytes:
+    """`serial` counts every ended epoch of the run, superseded ones too."""
+    return json.dumps([epoch, serial, phases], separators=(",", ":")).encode()
 
 
-class EpochEntry(NamedTuple):
-    epoch: int
-    serial: int  # counts every ended epoch of the run, superseded ones too
-    phases: dict[str, PhaseEntry]
-
-    def encode(self) -> bytes:
-        return json.dumps(self, separators=(",", ":")).encode()
-
-    @classmethod
-    def decode(cls, payload: bytes) -> "EpochEntry":
-        """Runs for every epoch of every run that is opened, so it avoids Python-level constructors."""
-        try:
-            (epoch, serial, phases), _ = _parse(payload.decode())
-            is_sound = type(epoch) is type(serial) is int and 0 <= epoch < 1 << 63 and 0 <= serial < 1 << 63
-            for name, row in phases.items():
-                is_sound = is_sound and tuple(map(type, row)) in _SOUND_ROWS
-                phases[name] = tuple.__new__(PhaseEntry, row)
-        except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            raise FormatError(f"damaged journal entry: {error}") from error
-        if not is_sound:
-            raise FormatError("damaged journal entry: a field is missing or has the wrong type")
-        return tuple.__new__(cls, (epoch, serial, phases))
+# An array for each of these, with a row for each phase of each entry. `error` is NaN where there is none.
+JournalColumns = dict[str, np.ndarray]
+_NAMES = ("epoch", "serial", "phase", "wall_time", "error", *PhaseEntry._fields)
 
 
-def current_epochs(entries: Iterable[EpochEntry]) -> dict[str, dict[int, PhaseEntry]]:
-    """Each phase's epochs that still count, in ascending order, from entries in the order written.
+def still_standing(steps: np.ndarray, goes_back: np.ndarray) -> np.ndarray:
+    """A step that goes back supersedes the earlier points from that step on, as TensorBoard rewinds a tag."""
+    restarts = np.where(goes_back, steps[1:], np.iinfo(np.int64).max)
+    return np.append(steps[:-1] < np.minimum.accumulate(restarts[::-1])[::-1], True)
 
-    An epoch logged again supersedes the phase's earlier record of it and of every later epoch, which is
-    how TensorBoard rewinds a tag.
-    """
-    current: dict[str, dict[int, PhaseEntry]] = {}
-    for entry in entries:
-        for phase, record in entry.phases.items():
-            epochs = current.setdefault(phase, {})
-            while epochs and next(reversed(epochs)) >= entry.epoch:
-                epochs.popitem()
-            epochs[entry.epoch] = record
-    return current
+
+class Journal:
+    """A run's entries as columns, in the order written, which the serial gives even where clocks disagree."""
+
+    def __init__(self, parts: Sequence[JournalColumns] = ()) -> None:
+        if len(parts) > 1:
+            self._columns = {name: np.concatenate([part[name] for part in parts]) for name in _NAMES}
+        else:
+            self._columns = parts[0] if parts else dict.fromkeys(_NAMES, np.empty(0, np.int64))
+        serial = self["serial"]
+        if (serial[1:] < serial[:-1]).any():
+            order = serial.argsort(kind="stable")
+            self._columns = {name: column[order] for name, column in self._columns.items()}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._columns[name]
+
+    def __len__(self) -> int:
+        """How many epochs were ended."""
+        return len(self.first_rows)
+
+    @cached_property
+    def first_rows(self) -> np.ndarray:
+        """The row at which each entry begins."""
+        serial = self["serial"]
+        return np.flatnonzero(serial != np.append(ABSENT, serial[:-1]))
+
+    @cached_property
+    def logged(self) -> dict[str, np.ndarray]:
+        """Each phase's rows."""
+        names = self["phase"].tolist()
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        codes = np.fromiter(map(numbers.__getitem__, names), np.min_scalar_type(len(numbers)), len(names))
+        order, ends = codes.argsort(kind="stable"), np.bincount(codes).cumsum().tolist()
+        return {name: order[start:end] for name, start, end in zip(numbers, [0, *ends], ends, strict=False)}
+
+    @cached_property
+    def current(self) -> dict[str, np.ndarray]:
+        """Each phase's rows that still count. Their epochs ascend."""
+        current = {}
+        for phase, rows in self.logged.items():
+            epochs = self["epoch"][rows]
+            goes_back = epochs[1:] <= epochs[:-1]
+            current[phase] = rows[still_standing(epochs, goes_back)] if goes_back.any() else rows
+        return current
+
+    def entry(self, row: int) -> PhaseEntry:
+        values = {name: self[name].item(row) for name in PhaseEntry._fields}
+        values.update((name, None) for name in OPTIONAL_NUMBERS if values[name] == ABSENT)
+        return PhaseEntry(**values)

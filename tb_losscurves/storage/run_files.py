@@ -11,7 +11,7 @@ from tb_losscurves.storage.encoding import epoch_event
 from tb_losscurves.storage.event_file import EventFileWriter
 from tb_losscurves.storage.folder import RunFolder
 from tb_losscurves.storage.framing import frame
-from tb_losscurves.storage.journal import EpochEntry, PhaseEntry
+from tb_losscurves.storage.journal import PhaseEntry, encode_entry
 from tb_losscurves.storage.record import PhaseRecord
 from tb_losscurves.storage.sample_writer import schema_of, write_previews, write_samples
 
@@ -49,7 +49,9 @@ class QueuedEpoch:
                 previews,
                 record.partial,
             )
-        event = epoch_event(EpochEntry(self.epoch, self.serial, entries), self.phases, self.wall_time)
+        event = epoch_event(
+            self.epoch, encode_entry(self.epoch, self.serial, entries), self.phases, self.wall_time
+        )
         return Record("", frame(event.SerializeToString()))
 
 

@@ -1,7 +1,6 @@
 """Reading a run's per-sample records and previews."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -9,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from tb_losscurves.storage.folder import FormatError, RunFolder
-from tb_losscurves.storage.journal import EpochEntry, PhaseEntry, current_epochs
+from tb_losscurves.storage.journal import ABSENT, Journal, PhaseEntry
 from tb_losscurves.storage.table_file import ChosenIds, Id, Spans, open_table
 
-# Bounds on an entry's epoch, file, start and rows, which keep all arithmetic on them inside int64.
-_LOWEST, _HIGHEST = (-(2**62), 0, 0, 1), (2**62 - 1, 2**40, 2**40, 2**40)
+_NO_ROWS = np.empty(0, np.intp)
 
 
 class Preview(NamedTuple):
@@ -37,34 +35,21 @@ class Layout(NamedTuple):
 class SampleStore:
     """The sample rows that a run's journal points to. Superseded and unfinished epochs are left out."""
 
-    def __init__(self, folder: RunFolder, journal: Sequence[EpochEntry]) -> None:
-        self.folder = folder
-        self.phases: dict[str, dict[int, PhaseEntry]] = current_epochs(journal)
-        self._journal = journal
-        self._layouts: dict[str, Layout] = {}
+    def __init__(self, folder: RunFolder, journal: Journal) -> None:
+        self.folder, self._journal = folder, journal
+        self.phases = list(journal.logged)
+        self._stored: dict[str, tuple[np.ndarray, Layout]] = {}
 
     def stored_epochs(self, phase: str) -> list[int]:
         return self.layout(phase).epoch.tolist()
 
     def layout(self, phase: str) -> Layout:
-        if phase not in self._layouts:
-            stored = [
-                (epoch, entry.file, entry.start, entry.rows)
-                for epoch, entry in self.phases.get(phase, {}).items()
-                if entry.file is not None
-            ]
-            try:
-                numbers = np.array(stored or np.empty((0, 4), np.int64))
-            except ValueError as error:
-                raise self._damaged() from error
-            if (
-                numbers.dtype.kind != "i"
-                or numbers.ndim != 2
-                or (numbers.clip(_LOWEST, _HIGHEST) != numbers).any()
-            ):
-                raise self._damaged()
-            self._layouts[phase] = Layout(*numbers.T.astype(np.int64, order="C"))
-        return self._layouts[phase]
+        return self._rows_and_layout(phase)[1]
+
+    def entry(self, phase: str, epoch: int) -> PhaseEntry:
+        """What the journal says of a stored epoch."""
+        rows, layout = self._rows_and_layout(phase)
+        return self._journal.entry(rows[layout.epoch.searchsorted(epoch)])
 
     def schema(self, phase: str, epoch: int | None = None) -> pa.Schema:
         """A stored epoch's columns, by default the last one's. Empty if none is stored."""
@@ -109,22 +94,22 @@ class SampleStore:
 
     def _preview_tables(self, phase: str, names: list[str], ids: Sequence[Id] | None) -> Iterator[pa.Table]:
         chosen = None if ids is None else ChosenIds(ids)
-        for number in self._preview_files.get(phase, ()):
-            if not isinstance(number, int):
-                raise self._damaged()
+        # Superseded epochs count too, since a sample's preview is stored only once.
+        numbers = self._journal["previews"][self._journal.logged.get(phase, _NO_ROWS)]
+        for number in numbers[numbers != ABSENT].tolist():
             with open_table(self.folder, self.folder.preview_file(phase, number), "previews") as file:
                 table = file.read(names, None, chosen)
             yield table
 
-    @cached_property
-    def _preview_files(self) -> dict[str, list[int]]:
-        """Superseded epochs count too, since a sample's preview is stored only once."""
-        files: dict[str, list[int]] = {}
-        for epoch in self._journal:
-            for phase, entry in epoch.phases.items():
-                if entry.previews is not None:
-                    files.setdefault(phase, []).append(entry.previews)
-        return files
+    def _rows_and_layout(self, phase: str) -> tuple[np.ndarray, Layout]:
+        if phase not in self._stored:
+            rows = self._journal.current.get(phase, _NO_ROWS)
+            rows = rows[self._journal["file"][rows] != ABSENT]
+            layout = Layout(*(self._journal[name][rows] for name in Layout._fields))
+            if not layout.rows.all():
+                raise self._damaged()
+            self._stored[phase] = rows, layout
+        return self._stored[phase]
 
     def _layout_of(self, phase: str, epochs: Iterable[int] | None) -> Layout:
         layout = self.layout(phase)

@@ -5,8 +5,8 @@ import pytest
 from tensorboard.compat.proto.event_pb2 import Event
 
 from tb_losscurves import load_run
-from tb_losscurves.storage import tags
-from tb_losscurves.storage.journal import EpochEntry, PhaseEntry
+from tb_losscurves.storage.record import PhaseRecord
+from tb_losscurves.storage.run_files import QueuedEpoch
 from tests.reading.helpers import append, quiet_logger, write_curves
 
 T = np.arange(40.0)
@@ -106,9 +106,8 @@ def test_a_classifier_that_collapses_to_guessing(tmp_path):
 def test_epochs_that_lack_some_ranks_are_a_finding(tmp_path):
     events = []
     for epoch, partial in enumerate([None, "1 of 2 shards only"]):
-        entry = EpochEntry(epoch, epoch, {"val": PhaseEntry(4, 1.0, None, partial=partial)})
-        events.append(Event(step=epoch))
-        events[-1].summary.value.add(tag=tags.JOURNAL).tensor.string_val.append(entry.encode())
+        record = PhaseRecord(4, 1.0, None, None, None, partial, None, {})
+        events.append(Event.FromString(QueuedEpoch(epoch, epoch, 1.0, {"val": record}).encode().data[12:-4]))
     append(tmp_path, events)
     (finding,) = load_run(tmp_path).diagnose()
     assert (finding.kind, finding.step, finding.phase) == ("partial", 1, "val")

@@ -1,3 +1,5 @@
+import copy
+import json
 import random
 import subprocess
 import sys
@@ -6,11 +8,14 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
+from tensorboard.compat.proto.event_pb2 import Event
 
+from tb_losscurves import RunCollection
 from tb_losscurves.analysis.samples import NotRecorded
 from tb_losscurves.storage import sample_writer
 from tb_losscurves.storage.folder import FORMAT_KEY, FormatError
-from tb_losscurves.storage.sample_reader import SampleStore
+from tb_losscurves.storage.framing import frame
 from tests.history.fuzz import ask_everything
 from tests.history.helpers import log_epochs, random_epochs
 
@@ -74,17 +79,23 @@ def test_a_foreign_file_is_refused_by_name(tmp_path, change, message):
 
 def test_damaged_journal_entries_are_answered_or_refused(tmp_path):
     run = log_epochs(tmp_path, random_epochs(), flush_every=3)
-    rng, refused = random.Random(0), 0
+    rng, skipped, refused = random.Random(0), 0, 0
     values = [None, -1, 0, 1, 39, 2**31, 2**39, 2**63, 10**400, 1.5, float("nan"), "../x", [1], {}, True]
+    file = next(tmp_path.glob("*tfevents*"))
+    written = list(map(Event.FromString, RawEventFileLoader(str(file)).Load()))
     for _ in range(150):
-        journal = list(run.journal)
-        place, field = rng.randrange(6), rng.choice(["file", "start", "rows", "classes", "previews", "task"])
-        entry = journal[place].phases["train"]._replace(**{field: rng.choice(values)})
-        epoch = rng.choice([place, place, place, -3, 2**61, 2**70])
-        journal[place] = journal[place]._replace(epoch=epoch, phases={"train": entry})
-        run.store = SampleStore(run.folder, journal)
-        refused += any(isinstance(answer, FormatError | NotRecorded) for answer in ask_everything(run))
-    assert 30 < refused < 150
+        events = copy.deepcopy(written)
+        text = events[-rng.randint(1, 6)].summary.value[-1].tensor.string_val
+        epoch, serial, phases = json.loads(text[0])
+        phases["train"][rng.randrange(9)] = rng.choice(values)
+        text[0] = json.dumps([rng.choice([epoch] * 6 + [-3, 2**61, 2**70]), serial, phases]).encode()
+        file.write_bytes(b"".join(frame(event.SerializeToString()) for event in events))
+        collection = RunCollection(run.folder.path)
+        collection.refresh()
+        answers = ask_everything(*collection.runs.values())
+        skipped += bool(collection.problems)
+        refused += any(isinstance(answer, FormatError | NotRecorded) for answer in answers)
+    assert skipped > 30 and refused > 3 and skipped + refused < 150
 
 
 def test_mutated_files_are_answered_or_refused(tmp_path):

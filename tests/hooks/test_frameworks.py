@@ -164,7 +164,8 @@ def test_trainer_resumes_within_an_epoch_without_wrong_ids(tmp_path):
     store = load_run(tmp_path / "run").store
     assert ["id" in store.schema("train", epoch).names for epoch in range(3)] == [True, False, True]
     assert store.stored_epochs("val") == [0, 1, 2] and not (tmp_path / "run-2").exists()
-    assert len({entry.serial for entry in load_run(tmp_path / "run").journal if entry.epoch == 0}) == 1
+    journal = load_run(tmp_path / "run").journal
+    assert len(set(journal["serial"][journal["epoch"] == 0])) == 1
 
 
 def test_a_loader_prepared_by_accelerate(log):

@@ -11,7 +11,10 @@ from hypothesis import strategies as st
 from tb_losscurves import load_run, load_runs
 from tb_losscurves.messages import LossCurvesWarning
 from tb_losscurves.storage.event_reader import read_journal
+from tb_losscurves.storage.event_records import read_blocks
 from tb_losscurves.storage.folder import MARKER, FormatError, RunFolder
+from tb_losscurves.storage.framing import frame
+from tb_losscurves.storage.tags import JOURNAL
 from tests.reading.helpers import append, log_losses, points, quiet_logger, scalar, write_curves
 
 
@@ -86,7 +89,7 @@ def test_an_epoch_logged_again_never_shows_twice(tmp_path, again_from):
     assert points(run, "mAP", "val") == list(enumerate(launches))
     assert run.curves["epoch"].tolist() == [0, 1, 2, 3] * 3
     assert run.all_points["superseded"].sum() == 3 * (3 - again_from)
-    assert [entry.epoch for entry in read_journal(RunFolder.at(tmp_path))] == [0, 1, 2, *range(again_from, 4)]
+    assert read_journal(RunFolder.at(tmp_path))["epoch"].tolist() == [0, 1, 2, *range(again_from, 4)]
 
 
 def test_a_users_batch_scalars_survive_a_resume_without_false_epochs(tmp_path):
@@ -115,6 +118,26 @@ def test_our_runs_keep_their_phase_names_and_never_join_other_folders(tmp_path):
     assert list(runs) == ["train", "val"]
     assert runs["val"].best() == (2, 0, 0, "loss", "valid")
     assert runs["val"].best("rank1", "query")[:3] == (0.5, 0, 0)
+
+
+def test_a_damaged_entry_or_a_mention_of_its_tag_costs_no_other_epoch(tmp_path):
+    with quiet_logger(tmp_path) as log:
+        for epoch in range(9):
+            log.add_batch("val", [float(epoch)])
+            log.add_batch("train", [1.0], [[0.0, 1]], [epoch % 2])
+            log.add_text("notes", JOURNAL, epoch), log.add_scalar(f"{JOURNAL}s", epoch, epoch)
+            log.end_epoch()
+    file = next(tmp_path.glob("*tfevents*"))
+    data = file.read_bytes()
+    (block,) = read_blocks(lambda start, end: data[start:end], 0, len(data))
+    payloads = (data[start:end] for start, end in zip(block.starts, block.ends, strict=True))
+    file.write_bytes(b"".join(frame(payload.replace(b"[4,4,{", b"[4,4,[")) for payload in payloads))
+    with pytest.warns(LossCurvesWarning, match="damaged bytes"):
+        run = load_run(tmp_path)
+    kept = [0, 1, 2, 3, 5, 6, 7, 8]
+    assert points(run, "loss", "val") == [(epoch, epoch) for epoch in kept]
+    assert points(run, "top1_error", "train") == [(epoch, 1 - epoch % 2) for epoch in kept]
+    assert len(run.series) == 4 and len(run.curves) == 3 * 8 + 9
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):

@@ -24,7 +24,7 @@ def value_outliers(records: Records) -> pd.DataFrame:
     stream = SampleStream(records)
     with np.errstate(all="ignore"):
         latest, targets, predictions = _mean_values(stream)
-        if records.task != "regression" and records.has("loss") and _look_like_labels(latest):
+        if records.entry.task != "regression" and records.has("loss") and _look_like_labels(latest):
             return loss_outliers(records)
         lines = [_robust_line(x, y) for x, y in zip(predictions.T, targets.T, strict=True)]
         residuals = targets - np.column_stack(lines)

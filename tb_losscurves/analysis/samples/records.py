@@ -61,9 +61,7 @@ class Records:
                 f"Run {run_name!r} has no per-sample records. A LossLogger writes them as each epoch ends."
             )
         if phase not in store.phases:
-            raise NotRecorded(
-                f"Run {run_name!r} has no phase {phase!r}. Its phases are {list(store.phases)}."
-            )
+            raise NotRecorded(f"Run {run_name!r} has no phase {phase!r}. Its phases are {store.phases}.")
         self._layout = store.layout(phase)
         epochs = self._layout.epoch
         if not len(epochs):
@@ -76,16 +74,12 @@ class Records:
                 f"{len(epochs):,} epochs, from {epochs[0]} to {epochs[-1]}."
             )
         self.epoch = int(epochs[-1] if epoch is None else epoch)
+        self.entry = store.entry(phase, self.epoch)
         self.schema = store.schema(phase, self.epoch)
 
     @property
     def classes(self) -> int:
-        stated = self.store.phases[self.phase][self.epoch].classes
-        return stated if isinstance(stated, int) and 2 < stated < 2**31 else 2
-
-    @property
-    def task(self) -> str | None:
-        return self.store.phases[self.phase][self.epoch].task
+        return max(self.entry.classes or 0, 2)
 
     @property
     def outputs(self) -> int:

@@ -12,6 +12,7 @@ from tb_losscurves.analysis.leaderboard import GroupRow, RunRow, standings
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.dashboard.parameters import MAX_RUNS, BadRequest
 from tb_losscurves.dashboard.plain import Answer, plain
+from tb_losscurves.storage.journal import ABSENT
 from tb_losscurves.storage.spellings import ACCURACY, TRAIN, VAL
 from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
 
@@ -97,9 +98,7 @@ class Board:
         run = self.runs[row.run]
         curves = run.series.values()
         is_ranked = row.best_step is not None
-        stored = (
-            phase for entry in run.journal for phase, each in entry.phases.items() if each.file is not None
-        )
+        files = run.journal["file"]
         return {
             "name": row.run,
             "rank": rank if math.isfinite(row.best) else None,
@@ -120,7 +119,9 @@ class Board:
             ],
             "hparams": self._settings(row.hparams),
             "data": _kind_of_data(run),
-            "sample_phases": list(dict.fromkeys(stored)),
+            "sample_phases": [
+                phase for phase, rows in run.journal.current.items() if files[rows].max() != ABSENT
+            ],
         }
 
     def _group_row(self, rank: int, row: GroupRow, runs: dict[str, Answer]) -> Answer:
@@ -153,9 +154,8 @@ def _kind_of_data(run: Run) -> str | None:
     """Equal for runs that seem to share a data set, which are the ones worth showing side by side."""
     if not run.journal:
         return None
-    phases = run.journal[0].phases
-    held_out = phases.get(run.resolve_phase(VAL)) or next(iter(phases.values()), None)
-    return held_out and f"{held_out.task} {held_out.classes} {held_out.count}"
+    held_out = run.journal.entry(run.journal.logged.get(run.resolve_phase(VAL), [0])[0])
+    return f"{held_out.task} {held_out.classes} {held_out.count}"
 
 
 def overview(board: Board) -> Answer:

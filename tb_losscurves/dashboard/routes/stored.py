@@ -30,7 +30,7 @@ class Stored(Records):
 
     def key(self, what: Hashable, epoch: int | None = None) -> Hashable:
         """A key for something worked out from an epoch, or from all epochs up to it."""
-        return what, self._key, self.store.phases[self.phase][self.epoch if epoch is None else epoch]
+        return what, self._key, self.entry if epoch is None else self.store.entry(self.phase, epoch)
 
     def column(self, name: str) -> pa.ChunkedArray:
         read = super().one_epoch

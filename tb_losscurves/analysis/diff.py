@@ -3,6 +3,7 @@
 import math
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -14,6 +15,8 @@ from tb_losscurves.analysis.loading import Location, load_run
 from tb_losscurves.analysis.pairing import Side, pair_samples, read_side
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples import name_classes
+from tb_losscurves.analysis.samples.records import to_series
+from tb_losscurves.storage.record import Columns
 from tb_losscurves.storage.spellings import VAL
 
 EpochChoice = int | Literal["best", "last"]
@@ -42,8 +45,12 @@ class Diff:
     fixed: list  # wrong in a and right in b
     broken: list
     by_class: pd.DataFrame
-    samples: pd.DataFrame
     caveats: list[str]
+    columns: Columns  # those of `samples`, as arrays
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        return pd.DataFrame({name: to_series(column) for name, column in self.columns.items()})
 
     @property
     def summary(self) -> str:
@@ -86,14 +93,22 @@ def diff(
 
     loss_a, influence_a = _mean_loss(samples, "a")
     loss_b, influence_b = _mean_loss(samples, "b")
-    count, delta = len(samples), loss_b - loss_a
+    count, delta = len(samples["id"]), loss_b - loss_a
     with np.errstate(invalid="ignore", over="ignore"):
         error = float((influence_b - influence_a).std(ddof=1)) / math.sqrt(count) if count > 1 else math.nan
     loss_p_value = float(delta == 0) if error == 0 else 2 * float(stdtr(count - 1, -abs(delta) / error))
 
     is_graded = "right_a" in samples
-    fixed = samples["id"][~samples["right_a"] & samples["right_b"]].tolist() if is_graded else []
-    broken = samples["id"][samples["right_a"] & ~samples["right_b"]].tolist() if is_graded else []
+    fixed = (
+        samples["id"].filter(samples["right_a"] < samples["right_b"]).to_numpy(False).tolist()
+        if is_graded
+        else []
+    )
+    broken = (
+        samples["id"].filter(samples["right_a"] > samples["right_b"]).to_numpy(False).tolist()
+        if is_graded
+        else []
+    )
     return Diff(
         a=one.run.name,
         b=other.run.name,
@@ -112,7 +127,7 @@ def diff(
         fixed=fixed,
         broken=broken,
         by_class=_by_class(samples, one.run.class_names or other.run.class_names),
-        samples=samples,
+        columns=samples,
         caveats=_caveats(one, other, samples),
     )
 
@@ -127,14 +142,13 @@ def _two_runs(a: Run | Location, b: Run | Location) -> list[Run]:
     return runs
 
 
-def _mean_loss(samples: pd.DataFrame, side: str) -> tuple[float, np.ndarray]:
+def _mean_loss(samples: Columns, side: str) -> tuple[float, np.ndarray]:
     """The weighted mean, and each sample's pull on it. Without weights the pulls give the paired t-test."""
-    losses = samples[f"loss_{side}"].to_numpy(float)
-    weights = (
-        samples[f"weight_{side}"].to_numpy(float) if f"weight_{side}" in samples else np.ones(len(losses))
-    )
-    losses = np.where(weights == 0, 0, losses)
+    losses, weights = samples[f"loss_{side}"].astype(float), samples.get(f"weight_{side}")
     with np.errstate(all="ignore"):
+        if weights is None:
+            return float(losses.mean()), losses - losses.mean()
+        losses, weights = np.where(weights == 0, 0, losses), weights.astype(float)
         mean = float((losses * weights).sum() / weights.sum())
         return mean, weights * (losses - mean) / weights.mean()
 
@@ -143,28 +157,23 @@ def _mcnemar(fixed: int, broken: int) -> float:
     return min(1.0, 2 * float(bdtr(min(fixed, broken), fixed + broken, 0.5)))
 
 
-def _by_class(samples: pd.DataFrame, class_names: list[str] | None) -> pd.DataFrame:
+def _by_class(samples: Columns, class_names: list[str] | None) -> pd.DataFrame:
     """One row a class, those that lost most first."""
     if "right_a" not in samples or "target" not in samples:
         return pd.DataFrame(columns=["target", "count", "fixed", "broken", "net", "loss_delta"])
-    changes = pd.DataFrame(
-        {
-            "target": samples["target"],
-            "count": 1,
-            "fixed": ~samples["right_a"] & samples["right_b"],
-            "broken": samples["right_a"] & ~samples["right_b"],
-            "loss_delta": samples["loss_b"].astype(float) - samples["loss_a"],
-        }
-    )
-    table = changes.assign(unknown=changes["loss_delta"].isna()).groupby("target", as_index=False).sum()
-    table["loss_delta"] = (table["loss_delta"] / table["count"]).mask(table.pop("unknown") > 0)
-    table.insert(4, "net", table["fixed"] - table["broken"])
+    rows, classes = pd.factorize(samples["target"], sort=True)
+    was, now, count = samples["right_a"], samples["right_b"], np.bincount(rows)
+    fixed, broken = (np.bincount(rows[chosen], minlength=len(classes)) for chosen in (was < now, was > now))
+    with np.errstate(invalid="ignore"):
+        delta = np.bincount(rows, samples["loss_b"].astype(float) - samples["loss_a"]) / count
+    table = pd.DataFrame({"target": classes, "count": count, "fixed": fixed, "broken": broken})
+    table = table.assign(net=fixed - broken, loss_delta=delta)
     if class_names:
         table.insert(1, "target_name", name_classes(table["target"], class_names))
     return table.sort_values("net", kind="stable", ignore_index=True)
 
 
-def _caveats(one: Side, other: Side, samples: pd.DataFrame) -> list[str]:
+def _caveats(one: Side, other: Side, samples: Columns) -> list[str]:
     caveats = [
         "This compares two trained models, not two recipes: another seed can move the result further than "
         "this interval. To compare recipes, train several seeds of each."
@@ -173,10 +182,10 @@ def _caveats(one: Side, other: Side, samples: pd.DataFrame) -> list[str]:
         caveats.append(
             f"The best epoch was chosen on these same {one.phase} samples, so the values are optimistic."
         )
-    if len(samples) < max(len(one.rows), len(other.rows)):
+    if (count := len(samples["id"])) < max(one.size, other.size):
         caveats.append(
-            f"Only the {len(samples):,} samples in both runs count: {one.run.name} recorded "
-            f"{len(one.rows):,} and {other.run.name} {len(other.rows):,}."
+            f"Only the {count:,} samples in both runs count: {one.run.name} recorded "
+            f"{one.size:,} and {other.run.name} {other.size:,}."
         )
     for side, column in ((one, "loss_a"), (other, "loss_b")):
         if bad := int((~np.isfinite(samples[column])).sum()):

@@ -3,21 +3,27 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tb_losscurves.analysis.epoch_choice import choose_epoch
 from tb_losscurves.analysis.run import Run
+from tb_losscurves.analysis.samples.matching import places_among
 from tb_losscurves.analysis.samples.records import Records, to_array
+from tb_losscurves.storage.record import Columns, take_rows
 
 
 class Side(NamedTuple):
     run: Run
     phase: str
     epoch: int
-    rows: pd.DataFrame  # one for each id. `row` is its place in `labels`.
-    labels: dict[str, np.ndarray]  # whichever of target, prediction and positions were stored
+    columns: Columns  # one row for each id, in their order
     chosen_on_itself: bool
     remarks: list[str]
+
+    @property
+    def size(self) -> int:
+        return len(self.columns["id"])
 
 
 def read_side(run: Run, phase: str, choice: int | str) -> Side:
@@ -25,65 +31,62 @@ def read_side(run: Run, phase: str, choice: int | str) -> Side:
     epoch, chosen_on_itself, remarks = choose_epoch(run, phase, choice)
     records = Records(run.name, run.store, phase, epoch).require("id", "loss")
     table = records.one_epoch(["id", "loss", "weight", "target", "prediction", "wrong", "positions"])
-    labels = {
-        name: to_array(table[name]) for name in ("target", "prediction", "positions") if records.has(name)
-    }
-    rows = table.select([name for name in ("id", "loss", "weight") if records.has(name)]).to_pandas()
-    rows["row"] = np.arange(len(rows))
-    entry = records.entry
+    ids, entry = table["id"].combine_chunks(), records.entry
+    columns = {"id": ids} | {name: to_array(table[name]) for name in table.column_names[1:]}
     if records.has("classes"):
-        rows["right"] = labels["target"] == labels["prediction"]
+        columns["right"] = columns["target"] == columns["prediction"]
     elif entry.task == "multilabel" and records.has("wrong"):
-        rows["right"] = table["wrong"].to_numpy() == 0
+        columns["right"] = columns["wrong"] == 0
     if entry.rows < entry.count:
         remarks.append(
             f"{run.name} stored {entry.rows:,} of its {entry.count:,} samples, and only those count."
         )
     if entry.partial:
         remarks.append(f"Epoch {epoch} of {run.name} is partial: {entry.partial}.")
-    if not rows["id"].is_unique:
+    is_last_visit = np.append(pc.not_equal(ids[:-1], ids[1:]).to_numpy(zero_copy_only=False), True)
+    if not is_last_visit.all():
         # Repeats are not independent, and would make the interval too narrow.
-        rows = rows.drop_duplicates("id", keep="last")
+        columns = take_rows(columns, np.flatnonzero(is_last_visit))
         remarks.append(f"{run.name} saw some samples more than once in the epoch. One record of each counts.")
-    return Side(run, phase, epoch, rows, labels, chosen_on_itself, remarks)
+    return Side(run, phase, epoch, columns, chosen_on_itself, remarks)
 
 
-def pair_samples(a: Side, b: Side) -> pd.DataFrame:
+def pair_samples(a: Side, b: Side) -> Columns:
     """One row an id: `loss_a`, `loss_b`, and where known `target`, `prediction_*`, `right_*` and `weight_*`."""
-    names = f"{a.run.name} and {b.run.name}"
-    if pd.api.types.is_integer_dtype(a.rows["id"]) != pd.api.types.is_integer_dtype(b.rows["id"]):
+    names, left, right = f"{a.run.name} and {b.run.name}", a.columns, b.columns
+    if pa.types.is_integer(left["id"].type) != pa.types.is_integer(right["id"].type):
         raise ValueError(f"{names} can't be paired: one has integer sample ids and the other strings.")
-    left, right = (side.rows.set_index("id").add_suffix(suffix) for side, suffix in ((a, "_a"), (b, "_b")))
-    samples = left.join(right, how="inner").reset_index()
-    if samples.empty:
-        raise ValueError(f"{names} share no sample ids in phase {a.phase!r}, so they saw different data.")
-    rows_a, rows_b = samples.pop("row_a").to_numpy(), samples.pop("row_b").to_numpy()
+    if not left["id"].equals(right["id"]):
+        places = places_among(right["id"], left["id"])
+        shared = np.flatnonzero(places >= 0)
+        if not len(shared):
+            raise ValueError(f"{names} share no sample ids in phase {a.phase!r}, so they saw different data.")
+        left = take_rows(left, shared)
+        right = take_rows({name: right[name] for name in right.keys() - {"id"}}, places[shared])
 
-    for column in sorted((a.labels.keys() & b.labels.keys()) - {"prediction"}):
-        differs = _differs(a.labels[column][rows_a], b.labels[column][rows_b])
-        if differs.any():
+    ids, in_both = left["id"], left.keys() & right.keys()
+    for name in sorted(in_both & {"positions", "target"}):
+        if len(differing := np.flatnonzero(_differs(left[name], right[name]))):
             raise ValueError(
-                f"{names} saw different data: {differs.sum():,} of {len(samples):,} shared ids have different "
-                f"targets, such as id {samples['id'][differs].tolist()[0]!r}. Evaluate both on the same "
+                f"{names} saw different data: {len(differing):,} of {len(ids):,} shared ids have different "
+                f"targets, such as id {ids[differing[0]].as_py()!r}. Evaluate both on the same "
                 "split, with ids that name the same samples."
             )
-    if "target" in a.labels.keys() & b.labels.keys():
-        samples["target"] = _column(a.labels["target"][rows_a])
-        samples["prediction_a"] = _column(a.labels["prediction"][rows_a])
-        samples["prediction_b"] = _column(b.labels["prediction"][rows_b])
-    if "right_a" not in samples or "right_b" not in samples:
-        samples = samples.drop(columns=["right_a", "right_b"], errors="ignore")
+    samples, kept = {"id": ids}, ["loss", "weight", *in_both & {"right"}]
+    for side, columns in (("a", left), ("b", right)):
+        samples |= {f"{name}_{side}": columns[name] for name in kept if name in columns}
+    if in_both >= {"target", "prediction"}:
+        samples.update(
+            target=left["target"], prediction_a=left["prediction"], prediction_b=right["prediction"]
+        )
     return samples
 
 
 def _differs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.shape != b.shape:
         return np.ones(len(a), bool)
-    if a.dtype.kind == b.dtype.kind == "i":
-        return a != b
-    # One run may have held its targets in single precision and the other in double.
-    return ~np.isclose(a, b, rtol=1e-6, atol=0, equal_nan=True).reshape(len(a), -1).all(axis=1)
-
-
-def _column(values: np.ndarray) -> np.ndarray | list[np.ndarray]:
-    return values if values.ndim == 1 else list(values)
+    differs = a != b
+    if a.dtype.kind == "f" and differs.any():
+        # One run may have held its targets in single precision and the other in double.
+        differs = ~np.isclose(a, b, rtol=1e-6, atol=0, equal_nan=True)
+    return differs.reshape(len(a), -1).any(axis=1)

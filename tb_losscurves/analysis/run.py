@@ -97,11 +97,15 @@ class Run(SampleQueries):
         return points_frame([self], (*CURVE_COLUMNS, "tag", "superseded"))
 
     @cached_property
-    def duration(self) -> float:
-        """Seconds from the first current point to the last."""
+    def wall_times(self) -> tuple[float, float]:
+        """Of the first current point and the last."""
         firsts = [float(curve.wall_times[0]) for curve in self.series.values()]
         lasts = [float(curve.wall_times[-1]) for curve in self.series.values()]
-        return max(lasts) - min(firsts) if firsts else 0.0
+        return min(firsts, default=0.0), max(lasts, default=0.0)
+
+    @property
+    def duration(self) -> float:
+        return self.wall_times[1] - self.wall_times[0]
 
     @cached_property
     def _stand_ins(self) -> dict[str, str]:

@@ -47,7 +47,7 @@ def _diff(arguments: argparse.Namespace) -> None:
     result = diff(arguments.a, arguments.b, arguments.phase, arguments.epoch)
     if arguments.json:
         data = {
-            field.name: getattr(result, field.name) for field in fields(result) if field.name != "samples"
+            field.name: getattr(result, field.name) for field in fields(result) if field.name != "columns"
         }
         print_json(data | {"by_class": result.by_class.to_dict("records"), "summary": result.summary})
         return

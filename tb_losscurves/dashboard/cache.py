@@ -13,15 +13,17 @@ Value = TypeVar("Value")
 
 
 def _size(value: Any) -> int:
-    """Arrow and pandas objects report their buffers to `getsizeof`. A result of `diff` holds tables."""
-    if isinstance(value, dict):
-        return sys.getsizeof(value) + sum(map(_size, value.values()))
-    if isinstance(value, list | tuple):
-        return sys.getsizeof(value) + sum(map(_size, value))
-    return sys.getsizeof(value)
+    if isinstance(value, dict | list | tuple):
+        return sys.getsizeof(value) + sum(map(_size, value.values() if isinstance(value, dict) else value))
+    return getattr(value, "nbytes", 0) or sys.getsizeof(value)  # a DataFrame reports its buffers
 
 
-store: LRUCache[Hashable, Any] = LRUCache(MAX_BYTES, getsizeof=_size)
+def _charge(value: Any) -> int:
+    """A result too large to keep would be worked out again for each of its pages, so two of any size fit."""
+    return min(_size(value), MAX_BYTES * 2 // 5)
+
+
+store: LRUCache[Hashable, Any] = LRUCache(MAX_BYTES, getsizeof=_charge)
 
 
 @cached(store, key=lambda key, compute: key, condition=threading.Condition())

@@ -46,3 +46,9 @@ def take_rows(columns: Columns, rows: np.ndarray) -> Columns:
         name: column[rows] if isinstance(column, np.ndarray) else column.take(rows)
         for name, column in columns.items()
     }
+
+
+def to_arrow(column: np.ndarray | pa.Array) -> pa.Array:
+    if isinstance(column, np.ndarray) and column.ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(pa.array(column.ravel()), column.shape[1])
+    return pa.array(column) if isinstance(column, np.ndarray) else column

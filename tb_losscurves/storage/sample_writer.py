@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tb_losscurves.storage.folder import FORMAT_KEY, FORMAT_VERSION, RunFolder
-from tb_losscurves.storage.record import Columns, PreviewRow, join, take_rows
+from tb_losscurves.storage.record import Columns, PreviewRow, join, take_rows, to_arrow
 
 ROW_GROUP = 65_536
 _PREVIEW_SCHEMA = pa.schema([("id", pa.int64()), ("image", pa.binary()), ("text", pa.string())])
@@ -38,7 +38,7 @@ def write_samples(folder: RunFolder, path: str, epochs: Sequence[tuple[int, int,
     if "id" in columns:
         columns = take_rows(columns, _order_by_id(columns["id"], serial))
     columns = {"epoch": np.repeat(np.array(numbers, np.int64), sizes), "serial": serial, **columns}
-    arrays = {name: _to_arrow(column) for name, column in columns.items()}
+    arrays = {name: to_arrow(column) for name, column in columns.items()}
     schema = pa.schema([pa.field(name, array.type, nullable=False) for name, array in arrays.items()])
     # Delta packing takes half the time of a dictionary. Floats hardly compress, so only string ids are compressed.
     encodings = {field.name: "DELTA_BINARY_PACKED" for field in schema if pa.types.is_integer(field.type)}
@@ -68,12 +68,6 @@ def _order_by_id(ids: np.ndarray | pa.Array, serial: np.ndarray) -> np.ndarray:
         if np.diff(ids[order]).all():
             return order
     return np.lexsort((ids, serial))
-
-
-def _to_arrow(column: np.ndarray | pa.Array) -> pa.Array:
-    if isinstance(column, np.ndarray) and column.ndim == 2:
-        return pa.FixedSizeListArray.from_arrays(pa.array(column.ravel()), column.shape[1])
-    return pa.array(column) if isinstance(column, np.ndarray) else column
 
 
 def _publish(folder: RunFolder, path: str, table: pa.Table, **options: object) -> None:

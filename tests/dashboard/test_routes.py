@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -136,4 +137,18 @@ def test_the_cache_is_bounded_in_bytes():
     for number in range(10):
         cache.remembered(("block", number), lambda: {"rows": np.empty(cache.MAX_BYTES // 4, np.uint8)})
     assert [key for key in cache.store if key[0] == "block"] == [("block", 7), ("block", 8), ("block", 9)]
+    cache.store.clear()
+
+
+def test_a_result_larger_than_the_cache_is_not_worked_out_for_each_page():
+    computed = []
+
+    def rank(name):
+        computed.append(name)
+        return np.empty(2 * cache.MAX_BYTES, np.uint8)[1:]
+
+    for page, name in enumerate("ababcca"):
+        cache.remembered(("ranking", name), partial(rank, name))
+        cache.remembered(("details", page), dict)
+    assert computed == list("abca")
     cache.store.clear()

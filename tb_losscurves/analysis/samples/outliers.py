@@ -30,10 +30,7 @@ def value_outliers(records: Records) -> pd.DataFrame:
         residuals = targets - np.column_stack(lines)
         scores = np.max(list(map(_in_deviations, np.abs(residuals).T, predictions.T, targets.T)), axis=0)
         scores[~np.isfinite(latest).all(axis=1)] = np.inf
-        target, suggested = (
-            each[:, 0] if len(lines) == 1 else pd.Series(list(each)).array
-            for each in (latest, latest - residuals)
-        )
+        target, suggested = (each[:, 0] if len(lines) == 1 else each for each in (latest, latest - residuals))
     columns = {"score": scores, "target": target, "suggested": suggested}
     return stream.frame(columns | {"likely_wrong": scores > OUTLIER_DEVIATIONS}, largest_first(scores))
 

@@ -91,9 +91,10 @@ class SampleQueries(ABC):
 
         Classifiers and regressions also get `likely_wrong`, which marks as many rows as are estimated wrong.
         """
+        from tb_losscurves.analysis.samples.records import with_array_cells
         from tb_losscurves.analysis.samples.suspects import suspects
 
-        return with_names(suspects(self._records(phase)), self.class_names)
+        return with_names(with_array_cells(suspects(self._records(phase))), self.class_names)
 
     def estimate_wrong_labels(self, phase: str = "train") -> int:
         """How many of the stored samples' labels are wrong; for a regression, how many are outliers."""

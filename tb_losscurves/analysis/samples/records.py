@@ -149,6 +149,21 @@ def to_array(column: pa.ChunkedArray) -> np.ndarray:
     return column.to_numpy()
 
 
+def to_series(column: np.ndarray | pa.Array) -> pd.Series:
+    """A second axis becomes an array in each cell."""
+    if not isinstance(column, np.ndarray):
+        return column.to_pandas()
+    return pd.Series(column if column.ndim == 1 else np.fromiter(column, object, len(column)), copy=False)
+
+
+def with_array_cells(frame: pd.DataFrame) -> pd.DataFrame:
+    """For users, who would rather compute with NumPy's arrays than with Arrow's lists."""
+    lists = [name for name, kind in frame.dtypes.items() if isinstance(kind, pd.ArrowDtype)]
+    for name in lists:
+        frame[name] = to_series(to_array(pa.chunked_array([pa.array(frame[name])])))
+    return frame
+
+
 def to_frame(tables: Sequence[pa.Table]) -> pd.DataFrame:
     """Rows for a user: the main columns first, and no bookkeeping."""
     if all(table.schema == tables[0].schema for table in tables):

@@ -8,9 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tb_losscurves.analysis.samples.matching import places_among
 from tb_losscurves.analysis.samples.records import BLOCK_ROWS, Epochs, Records, to_array
 from tb_losscurves.analysis.samples.visits import RepeatedVisits, Visits, take
 from tb_losscurves.analysis.stretches import stretch_starts
+from tb_losscurves.storage.record import to_arrow
 
 _NEARLY_ALL = 0.8  # from this share of the samples, an epoch is padded to all of them
 
@@ -28,11 +30,12 @@ class SampleStream:
 
     def visits(self, names: Sequence[str], labels: np.ndarray | None = None) -> Iterator[Visits]:
         """With `labels`, only the visits whose target is their sample's label."""
-        previous_ids, samples = None, np.empty(0, np.intp)
+        ids, samples = self.ids[:0], np.empty(0, np.intp)
         for epochs in self.records.all_epochs(["id", *names]):
             # Most epochs hold the very ids of the one before, and comparing is far cheaper than looking up.
-            if previous_ids is None or not epochs.table["id"].equals(previous_ids):
-                previous_ids, samples = epochs.table["id"], self._number(epochs.table["id"])
+            previous, ids = ids, epochs.table["id"].combine_chunks()
+            if not ids.equals(previous):
+                samples = self._number(ids, previous, samples)
             columns: dict[str, Any] = {name: to_array(epochs.table[name]) for name in names}
             columns["epoch"] = epochs.for_each_row(epochs.numbers)
             if self._weigh and "margin" in names:
@@ -49,7 +52,7 @@ class SampleStream:
     def frame(self, columns: dict[str, Any], order: np.ndarray | None = None) -> pd.DataFrame:
         """One row a sample, in the given order or else by id. `columns` is emptied, to save memory."""
         rows = pc.sort_indices(self.ids).to_numpy().view(np.int64) if order is None else order
-        ordered = {name: columns.pop(name).take(rows) for name in list(columns)}
+        ordered = {name: _rows_of(columns.pop(name), rows) for name in list(columns)}
         return pd.DataFrame({"id": self.ids.take(rows).to_pandas(), **ordered}, copy=False)
 
     def _one_epoch(self, samples: np.ndarray, columns: dict[str, Any]) -> Iterator[Visits]:
@@ -62,7 +65,8 @@ class SampleStream:
         if later:
             firsts = stretch_starts(samples)
             samples, columns = samples[firsts], take(columns, firsts)
-        blocks = [slice(start, min(start + BLOCK_ROWS, known)) for start in range(0, known, BLOCK_ROWS)]
+        # The last block goes first, so that per-sample arrays grow once.
+        blocks = [slice(start, min(start + BLOCK_ROWS, known)) for start in range(0, known, BLOCK_ROWS)[::-1]]
         if len(samples) == known and (samples[1:] > samples[:-1]).all():
             yield from (Visits(block, take(columns, block)) for block in blocks)
         elif len(samples) >= _NEARLY_ALL * known:
@@ -77,24 +81,46 @@ class SampleStream:
         if later:
             yield later
 
-    def _number(self, ids: pa.ChunkedArray) -> np.ndarray:
-        samples = self._find(ids) if len(self.ids) else np.full(len(ids), -1, np.intp)
-        if (unknown := samples < 0).any():
-            new, places = _distinct(ids.filter(unknown).combine_chunks())
-            samples[unknown] = len(self.ids) + places
-            self.ids = pa.concat_arrays([self.ids, new])
+    def _number(self, ids: pa.Array, previous_ids: pa.Array, previous_samples: np.ndarray) -> np.ndarray:
+        if not len(self.ids):
+            samples = np.full(len(ids), -1, np.intp)
+        elif pa.types.is_integer(ids.type):
+            samples = self._find_integers(ids.to_numpy())
+        else:
+            samples = np.append(previous_samples, -1)[places_among(previous_ids, ids)]
+        if len(missing := np.flatnonzero(samples < 0)):
+            distinct, places = _distinct(ids.take(missing) if len(missing) < len(ids) else ids)
+            samples[missing] = self._number_distinct(distinct)[places]
+        return samples
+
+    def _number_distinct(self, ids: pa.Array) -> np.ndarray:
+        """They are usually few, so the hash table is made of them and not of the known ids."""
+        samples = np.full(len(ids), -1, np.intp)
+        if len(self.ids) and not pa.types.is_integer(ids.type):
+            places = pc.index_in(self.ids, ids).fill_null(-1).to_numpy()
+            samples[places[places >= 0]] = np.flatnonzero(places >= 0)
+        if len(new := np.flatnonzero(samples < 0)):
+            samples[new] = len(self.ids) + np.arange(len(new))
+            self.ids = pa.concat_arrays([self.ids, ids.take(new) if len(new) < len(ids) else ids])
             self._lookup = None
         return samples
 
-    def _find(self, ids: pa.ChunkedArray) -> np.ndarray:
+    def _find_integers(self, ids: np.ndarray) -> np.ndarray:
         """Each id's sample, or -1."""
-        if not pa.types.is_integer(ids.type):
-            return pc.index_in(ids, self.ids).fill_null(-1).to_numpy().astype(np.intp)
         if self._lookup is None:
             self._lookup = _lookup_for(self.ids.to_numpy())
         if isinstance(self._lookup, pd.Index):
-            return self._lookup.get_indexer(ids.to_numpy())
-        return self._lookup.take(ids.to_numpy().clip(-1, len(self._lookup) - 1))
+            return self._lookup.get_indexer(ids)
+        return self._lookup.take(ids.clip(-1, len(self._lookup) - 1))
+
+
+def _rows_of(column: Any, rows: np.ndarray) -> Any:
+    """Several values a sample stay in one buffer, where an array for each would take ten times the memory."""
+    return (
+        column.take(rows)
+        if column.ndim == 1
+        else pd.arrays.ArrowExtensionArray(to_arrow(column.take(rows, axis=0)))
+    )
 
 
 def _distinct(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:

@@ -108,7 +108,7 @@ class Board:
             "last": plain(row.last) if is_ranked else None,
             "top1_error": _if_finite(row.top1_error),
             "duration": _if_finite(row.duration),
-            "updated": _if_finite(max((float(curve.wall_times[-1]) for curve in curves), default=0), 3),
+            "updated": _if_finite(run.wall_times[1], 3),
             "has_epochs": all(
                 curve.has_epochs for curve in curves if curve.metric in (LOSS, self.ranking.metric)
             )

@@ -13,22 +13,25 @@ from tb_losscurves.dashboard.cache import remembered
 from tb_losscurves.dashboard.plain import Answer, plain
 from tb_losscurves.dashboard.routes.stored import SCATTER_POINTS, Stored, paged, readable
 from tb_losscurves.dashboard.thinning import cloud_points
+from tb_losscurves.storage.record import Columns, take_rows
 
 CLASS_BARS = 16
-_SHOWN = ("id", "loss_a", "loss_b", "target", "prediction_a", "prediction_b", "change")
+_SHOWN = ("id", "loss_a", "loss_b", "target", "prediction_a", "prediction_b")
+_CHANGES = ("broken", "unchanged", "fixed")
 
 
-def _compared(a: Run, b: Run, phase: str, at: Any) -> tuple[Answer, pd.DataFrame]:
-    """The summary, and one row a sample with its `change` and how much its loss `rose`."""
+def _compared(a: Run, b: Run, phase: str, at: Any) -> tuple[Answer, Columns]:
+    """The summary, and a row for each sample with its `change` and how much its loss `rose`."""
 
-    def compute() -> tuple[Answer, pd.DataFrame]:
+    def compute() -> tuple[Answer, Columns]:
         result = diff(a, b, phase, at)
         is_graded = result.error_a is not None
-        table = result.samples
-        table = table.assign(rose=table["loss_b"] - table["loss_a"])
+        columns = result.columns
+        table = {name: columns[name] for name in _SHOWN if name in columns}
+        with np.errstate(invalid="ignore", over="ignore"):
+            table["rose"] = columns["loss_b"] - columns["loss_a"]
         if is_graded:
-            codes = table["right_b"].to_numpy(np.int8) - table["right_a"].to_numpy(np.int8) + 1
-            table["change"] = pd.Categorical.from_codes(codes, pd.Index(["broken", "unchanged", "fixed"]))
+            table["change"] = columns["right_b"].astype(np.int8) - columns["right_a"] + 1
         summary = {
             "sentence": result.summary,
             "caveat": " ".join(result.caveats),
@@ -60,14 +63,16 @@ def _changed_classes(table: pd.DataFrame, run: Run) -> list[Answer]:
     ]
 
 
-def _cards(table: pd.DataFrame, run: Run) -> list[Answer]:
-    return readable(table[[name for name in _SHOWN if name in table]].to_dict("records"), run)
+def _cards(table: Columns, rows: np.ndarray, run: Run) -> list[Answer]:
+    chosen = {name: column.tolist() for name, column in take_rows(table, rows).items() if name != "rose"}
+    if "change" in chosen:
+        chosen["change"] = [_CHANGES[code] for code in chosen["change"]]
+    return readable([dict(zip(chosen, row, strict=True)) for row in zip(*chosen.values(), strict=True)], run)
 
 
 def compare(a: Run, b: Run, phase: str, at: str = "best") -> Answer:
     summary, table = _compared(a, b, phase, at)
-    shown = cloud_points(SCATTER_POINTS, table["rose"].to_numpy())
-    return summary | {"samples": _cards(table.iloc[shown], a)}
+    return summary | {"samples": _cards(table, cloud_points(SCATTER_POINTS, table["rose"]), a)}
 
 
 def changes(
@@ -75,10 +80,12 @@ def changes(
 ) -> Answer:
     """Fixed or broken samples, largest change of loss first. Without classes: better or worse ones."""
     _, table = _compared(a, b, phase, at)
-    size = table["rose"].to_numpy() * (1 if change == "broken" else -1)
-    wanted = (table["change"] == change).to_numpy() if "change" in table else size > 0
+    sign = 1 if change == "broken" else -1
+    wanted = table["change"] == _CHANGES.index(change) if "change" in table else sign * table["rose"] > 0
     if target is not None and "change" in table and "target" in table:
-        wanted = wanted & (table["target"] == target).to_numpy()
+        wanted &= table["target"] == target
     rows = np.flatnonzero(wanted)
     pager, part = paged(len(rows), page)
-    return pager | {"samples": _cards(table.iloc[rows[worst_rows(size[rows], part.stop)[part]]], a)}
+    return pager | {
+        "samples": _cards(table, rows[worst_rows(sign * table["rose"][rows], part.stop)[part]], a)
+    }

@@ -82,13 +82,9 @@ def _find(run: Run, metric: str, phase: str, axis: str) -> Curve | None:
     return curve if curve and curve.phase == phase and (axis != "epoch" or curve.has_epochs) else None
 
 
-def _began(run: Run) -> float:
-    return min(float(curve.wall_times[0]) for curve in run.series.values())
-
-
 def _positions(run: Run, curve: Curve, axis: str) -> np.ndarray:
     if axis == "time":
-        return curve.wall_times - _began(run)
+        return curve.wall_times - run.wall_times[0]
     return curve.epoch_axis if axis == "epoch" else curve.steps
 
 
@@ -154,7 +150,10 @@ def _superseded(run: Run, curve: Curve, axis: str, window: Window, most: int) ->
     share = _share(most // 4, len(launches))
     return [
         _line(
-            each["wall_time"] - _began(run) if axis == "time" else each["step"], each["value"], window, share
+            each["wall_time"] - run.wall_times[0] if axis == "time" else each["step"],
+            each["value"],
+            window,
+            share,
         )
         for each in launches
     ]

@@ -102,8 +102,21 @@ def as_float(array: Array, copy: bool = False) -> Array:
 
 
 def row_sums(array: Array) -> Array:
-    wide = np.float64 if isinstance(array, np.ndarray) else _widest_float(array.device)
-    return array.reshape(len(array), -1).sum(1, dtype=wide)
+    rows = array.reshape(len(array), -1)
+    if isinstance(rows, np.ndarray):  # up to twice as fast as `sum` on short rows
+        return np.einsum("ij->i", rows, dtype=np.float64, casting="same_kind")
+    return rows.sum(1, dtype=_widest_float(rows.device))
+
+
+def row_counts(flags: Array) -> Array:
+    if isinstance(flags, np.ndarray) and flags.shape[1] < 256:
+        return np.einsum("ij->i", flags.view(np.uint8)).astype(np.int32)
+    return flags.sum(1, dtype=namespace(flags).int32)
+
+
+def surely_all(flags: Array) -> bool:
+    """False on a device, which would have to be waited for."""
+    return isinstance(flags, np.ndarray) and bool(flags.all())
 
 
 def argmax(scores: Array, dim: int) -> Array:

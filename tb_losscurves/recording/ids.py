@@ -1,6 +1,8 @@
 """Sample ids as users give them, turned into int64 or Arrow strings."""
 
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import torch
 
 from tb_losscurves.recording import arrays
 
-_ONLY_STRINGS = {str}
+_STRING = pa.string()
 
 
 def as_ids(ids: Any) -> Any:
@@ -19,14 +21,7 @@ def as_ids(ids: Any) -> Any:
     elif isinstance(ids, str | os.PathLike):
         return as_ids([ids])
     elif isinstance(ids, list | tuple) and ids and isinstance(ids[0], str | os.PathLike):
-        try:
-            return pa.array(
-                ids if _ONLY_STRINGS.issuperset(map(type, ids)) else map(os.fspath, ids), pa.string()
-            )
-        except TypeError:
-            raise TypeError(
-                "ids mix strings with other things. Make them all integers or all strings."
-            ) from None
+        return _as_strings(ids)
     else:
         given, ids = ids, np.asarray(ids)
         if (
@@ -42,6 +37,16 @@ def as_ids(ids: Any) -> Any:
     if arrays.is_float(ids) and len(ids):
         raise TypeError("ids must be integers or strings, not floats, which lose digits. Convert them first.")
     return arrays.cast(ids.reshape(-1), "int64", copy=True)
+
+
+def _as_strings(ids: Sequence[Any]) -> pa.Array:
+    with suppress(TypeError):
+        if not (strings := pa.array(ids, _STRING)).null_count:
+            return strings
+    try:
+        return pa.array(map(os.fspath, ids), _STRING)
+    except TypeError:
+        raise TypeError("ids mix strings with other things. Make them all integers or all strings.") from None
 
 
 def id_kind(ids: Any) -> str:

@@ -6,7 +6,7 @@ Nothing returned shares memory with the block, and nothing here waits for a devi
 from typing import NamedTuple
 
 from tb_losscurves.recording import arrays
-from tb_losscurves.recording.arrays import Array, as_float, cast, namespace, row_sums
+from tb_losscurves.recording.arrays import Array, as_float, cast, namespace, row_counts, row_sums
 from tb_losscurves.recording.form import MAX_KEPT_OUTPUTS, Batch, Form, Kind, size
 from tb_losscurves.storage.record import Columns
 
@@ -82,7 +82,7 @@ def _dense_classes(block: Batch, form: Form, ignore_index: int) -> Reduced:
     counted = wanted & (target >= 0)
     if form.classes is not None:
         counted &= target < form.classes
-    columns = {"wrong": _count((prediction != target) & counted), "positions": _count(counted)}
+    columns = {"wrong": row_counts((prediction != target) & counted), "positions": row_counts(counted)}
     if size(block.losses) == size(target):
         # A criterion gives zero where it ignores a target, such as 255 in a mask. Any other is a mistake.
         columns["stray"] = (wanted & ~counted & (block.losses.reshape(rows, -1) != 0)).any(1)
@@ -96,19 +96,21 @@ def _dense_binary(block: Batch, form: Form, ignore_index: int) -> Reduced:
     counted, positive = targets != ignore_index, targets > 0.5
     if block.weights is not None and size(block.weights) == size(targets):
         counted &= block.weights.reshape(rows, -1) != 0
+    wrong, wrong_as_logits = (scores > 0.5) != positive, (scores > 0) != positive
+    labels = cast(positive, "int8")
+    if not arrays.surely_all(counted):
+        wrong, wrong_as_logits, labels = (
+            wrong & counted,
+            wrong_as_logits & counted,
+            xp.where(counted, labels, -1),
+        )
     columns = {
-        "wrong": _count(((scores > 0.5) != positive) & counted),
-        "wrong_as_logits": _count(((scores > 0) != positive) & counted),
-        "beyond_unit": ((scores < 0) | (scores > 1)).any(1),
-        "positions": _count(counted),
+        "wrong": row_counts(wrong),
+        "wrong_as_logits": row_counts(wrong_as_logits),
+        "beyond_unit": row_counts((scores < 0) | (scores > 1)),
+        "positions": row_counts(counted),
     }
-    return Reduced(
-        columns, counted, (xp.where(counted, cast(positive, "int8"), -1).reshape(-1), scores.reshape(-1))
-    )
-
-
-def _count(flags: Array) -> Array:
-    return flags.sum(1, dtype=namespace(flags).int32)
+    return Reduced(columns, counted, (labels.reshape(-1), scores.reshape(-1)))
 
 
 _REDUCERS = {
@@ -137,7 +139,7 @@ def _weigh_losses(block: Batch, counted: Array) -> Columns:
     """Each sample's loss and weight, such that the weighted mean is the sum of losses over the sum of weights."""
     losses, weights = block.losses, block.weights
     rows, dtype, xp = len(losses), arrays.float_name(losses), namespace(losses)
-    if counted is not None and size(counted) == size(losses):
+    if counted is not None and size(counted) == size(losses) and not arrays.surely_all(counted):
         counted = counted.reshape(losses.shape)
         if weights is None:
             weights = counted
@@ -147,7 +149,10 @@ def _weigh_losses(block: Batch, counted: Array) -> Columns:
         width = size(losses) // rows
         if width == 1:
             return {"loss": cast(losses.reshape(rows), dtype, copy=True)}
-        return {"loss": cast(row_sums(losses) / width, dtype), "weight": arrays.filled(width, rows, losses)}
+        return {
+            "loss": cast(row_sums(losses) / width, dtype),
+            "weight": arrays.filled(width, rows, losses),
+        }
     if losses.ndim > 1 and size(weights) > rows:
         weights = xp.broadcast_to(weights, losses.shape)
         losses = xp.where(weights != 0, losses, 0)

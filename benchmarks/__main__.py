@@ -3,14 +3,15 @@
 import subprocess
 import sys
 
-MODULES = ["writing", "hooks", "reading", "history", "dashboard", "retrieval", "breadth"]
+RACES = ["writing", "hooks", "reading", "history", "dashboard", "retrieval"]
+MODULES = [*RACES, "breadth"]
 
 
 def main() -> None:
     for name in sys.argv[1:] or MODULES:
-        print(
-            f"\n## {name}\n\n| Work | Ours | Against | Theirs | Ratio | Target |\n|---|---|---|---|---|---|"
-        )
+        print(f"\n## {name}\n")
+        if name in RACES:
+            print("| Work | Ours | Against | Theirs | Ratio | Target |\n|---|---|---|---|---|---|")
         sys.stdout.flush()
         subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
 

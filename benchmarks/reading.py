@@ -10,6 +10,7 @@ from tbparse import SummaryReader
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmarks.reading_logs import image_log, run_sections, scalar_logs
+from benchmarks.stored_runs import Shape, write_runs
 from benchmarks.timing import report, side_by_side
 from tb_losscurves import load_runs
 
@@ -54,6 +55,16 @@ def compare_readers(work: str, folder: Path) -> None:
         report(f"{work}, into DataFrames", frames, name, theirs, 5)
 
 
+def own_runs(scratch: Path) -> None:
+    for work, shape in {
+        "A LossLogger run of 20,000 epochs": Shape(20, 20_000, classes=10, phases=2, runs=1),
+        "500 LossLogger runs of 30 epochs": Shape(20, 30, classes=10, phases=2, runs=500),
+    }.items():
+        if not (folder := scratch / work).exists():
+            write_runs(folder, shape)
+        compare_readers(work, folder)
+
+
 def command(scratch: Path) -> None:
     def process(*arguments: str | Path) -> Callable[[], object]:
         return lambda: subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
@@ -72,6 +83,7 @@ SECTIONS: dict[str, Callable[[Path], None]] = {
     "million": lambda scratch: compare_readers("A million scalars", scalar_logs(scratch, 1, 10**6)),
     "runs": lambda scratch: compare_readers("500 runs of 200 scalars", scalar_logs(scratch, 500, 200)),
     "images": lambda scratch: compare_readers("200 images of 100 kB, 800 scalars", image_log(scratch, 200)),
+    "own": own_runs,
     "command": command,
 }
 

@@ -1,6 +1,8 @@
-"""Every reading call, command and route of the tab, on each shape at three sizes. Linear growth is 10×.
+"""Every reading call, command and route of the tab, on each shape at three sizes.
 
-python -m benchmarks.scale                       # every shape
+A cell gives the time at the large size, and how many times as long ten times that size takes.
+
+python -m benchmarks.scale                       # every shape, in about 40 minutes
 python -m benchmarks.scale --only masks runs     # some of them
 """
 
@@ -9,6 +11,7 @@ import gc
 import io
 import json
 import multiprocessing
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -132,31 +135,39 @@ def time_all(warm_up: Path, folder: Path) -> Stopwatch:
     return watch
 
 
-def three_sizes(name: str, scratch: Path) -> None:
+def three_sizes(measured: dict[str, list[Stopwatch]], name: str, scratch: Path) -> None:
     large, dimension = SHAPES[name]
     count = getattr(large, dimension)
     small = large._replace(**{dimension: max(count // 1000, 2)})
     shapes = [small, large, large._replace(**{dimension: 10 * count})]
     folders = [scratch / f"{name}-{getattr(shape, dimension)}" for shape in shapes]
-    watches = []
+    watches = measured[name] = []
     for shape, folder in zip(shapes, folders, strict=True):
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             if not folder.exists():
                 pool.apply(write_runs, (folder, shape))
             watches.append(pool.apply(time_all, (folders[0], folder)))
 
-    print(f"\n{name}\n")
-    row("Work", *(f"{getattr(shape, dimension):,} {dimension}" for shape in shapes), "Growth")
-    row(*["---"] * 5)
-    for label in watches[0].seconds:
-        seconds = [watch.seconds[label] for watch in watches]
-        if None not in seconds:
-            row(label, *map(duration, seconds), f"{seconds[2] / seconds[1]:.1f}×")
-    row("Largest answer", *(f"{watch.largest_answer / 1e6:.2f} MB" for watch in watches), "")
+    print(f"Timed {name}.", file=sys.stderr)
+
+
+def print_table(measured: dict[str, list[Stopwatch]]) -> None:
+    row("Work", "Slowest small", *measured)
+    row(*["---"] * (len(measured) + 2))
+    for label in next(iter(measured.values()))[0].seconds:
+        seconds = [[watch.seconds[label] for watch in watches] for watches in measured.values()]
+        cells = [
+            "" if large is None else f"{duration(large)}, ×{huge / large:.0f}" for _, large, huge in seconds
+        ]
+        row(label, duration(max(small or 0 for small, _, _ in seconds)), *cells)
+    sizes = ([watch.largest_answer for watch in watches] for watches in measured.values())
+    row("Largest answer", "", *(f"{large / 1e6:.2f} MB, ×{huge / large:.0f}" for _, large, huge in sizes))
 
 
 def main() -> None:
-    run_sections(__doc__, {name: partial(three_sizes, name) for name in SHAPES})
+    measured: dict[str, list[Stopwatch]] = {}
+    run_sections(__doc__, {name: partial(three_sizes, measured, name) for name in SHAPES})
+    print_table(measured)
 
 
 if __name__ == "__main__":

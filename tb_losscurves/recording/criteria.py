@@ -15,6 +15,7 @@ from torch.nn import functional
 from tb_losscurves.recording.cross_entropy import Settings, cross_entropy_by_position
 from tb_losscurves.recording.form import Batch, Hints
 from tb_losscurves.recording.randomness import generators_restored
+from tb_losscurves.recording.waiting import OPTIONS, Recipe
 
 _CLASSES, _VALUES, _NO_PREDICTION = Hints("multiclass", class_dim=1), Hints("regression"), Hints("none")
 _LOGITS = Hints("binary", from_logits=True)
@@ -106,14 +107,16 @@ class Criterion:
             weights = _implied_weights(losses, result, targets, hints.ignored)
         return Batch(losses, outputs, targets, weights), hints
 
-    def unweighted_cross_entropy(self) -> tuple | None:
-        """Its settings, if that is what this criterion is."""
-        if self._name != "cross_entropy":
+    def recipe(self) -> Recipe | None:
+        """What it takes to make this call again later, for a loss that can wait and has no weights."""
+        if self._name not in OPTIONS:
             return None
         held = vars(self._criterion) if self._is_module else self._defaults
-        if held.get("_buffers", held).get("weight", True) is not None:
+        tensors = held.get("_buffers", held)
+        has_weights = tensors.get("weight") is not None or tensors.get("pos_weight") is not None
+        if has_weights or held.get("_parameters"):
             return None
-        return None, held["ignore_index"], held["label_smoothing"]
+        return self._name, *map(held.__getitem__, OPTIONS[self._name])
 
     def _settings(self) -> dict[str, Any]:
         """The criterion's options as they are now: a schedule may change them between calls."""

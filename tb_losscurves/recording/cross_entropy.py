@@ -2,13 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, nll_loss  # by name, so that an adapter does not watch them
 
 _HOST_CHUNK, _DEVICE_CHUNK = 1 << 20, 1 << 23  # elements
-_WAITING_ELEMENTS, _WAITING_CALLS = 1 << 19, 128
 
 
 class Settings(NamedTuple):
@@ -18,9 +16,9 @@ class Settings(NamedTuple):
 
 
 def cross_entropy_by_position(loss: Tensor, logits: Tensor, targets: Tensor, settings: Settings) -> Tensor:
-    log_probabilities = _saved_log_softmax(loss, logits)
+    log_probabilities = saved_log_softmax(loss, logits)
     if log_probabilities is not None:
-        return _from_log_probabilities(log_probabilities, targets, settings)
+        return from_log_probabilities(log_probabilities, targets, settings)
     rows = max(1, (_HOST_CHUNK if logits.is_cpu else _DEVICE_CHUNK) * len(logits) // logits.numel())
     options: dict[str, Any] = {**settings._asdict(), "reduction": "none"}
     if rows >= len(logits):
@@ -29,43 +27,7 @@ def cross_entropy_by_position(loss: Tensor, logits: Tensor, targets: Tensor, set
     return torch.cat([cross_entropy(x, y, **options) for x, y in chunks])
 
 
-class WaitingCalls:
-    """A classifier's small batches, held until there are enough to record as one.
-
-    Between a model's kernels the processor's caches are cold, and each line of Python costs several times more.
-    """
-
-    def __init__(self) -> None:
-        self._key: tuple = ()
-        self._room = 0
-        self._calls: list[tuple[Tensor, Tensor, np.ndarray]] = []
-
-    def offer(self, settings: tuple, loss: Tensor, logits: Tensor, targets: Tensor, ids: np.ndarray) -> bool:
-        """False if the call has to be recorded now, as the first of each shape is."""
-        key = settings, len(ids), logits.shape, logits.dtype, logits.device, targets.dtype
-        if key != self._key:
-            self._key = key
-            fits = logits.ndim == 2 and targets.shape == ids.shape and logits.dtype is torch.float32
-            self._room = min(_WAITING_CALLS, _WAITING_ELEMENTS // logits.numel()) if fits else 0
-            return False
-        if len(self._calls) >= self._room:
-            return False
-        saved = _saved_log_softmax(loss, logits)
-        self._calls.append((logits.detach().log_softmax(1) if saved is None else saved, targets.clone(), ids))
-        self._settings = settings
-        return True
-
-    def take(self) -> tuple[Tensor, Tensor, Tensor, np.ndarray] | None:
-        """Losses, scores, targets and ids of the calls that wait."""
-        calls, self._calls = self._calls, []
-        if not calls:
-            return None
-        scores, targets, ids = zip(*calls, strict=True)
-        block = torch.cat(scores), torch.cat(targets)
-        return _from_log_probabilities(*block, Settings(*self._settings)), *block, np.concatenate(ids)
-
-
-def _from_log_probabilities(scores: Tensor, targets: Tensor, settings: Settings) -> Tensor:
+def from_log_probabilities(scores: Tensor, targets: Tensor, settings: Settings) -> Tensor:
     weight, ignore_index, smoothing = settings
     losses = nll_loss(scores, targets, weight, ignore_index=ignore_index, reduction="none")
     if not smoothing:
@@ -78,7 +40,7 @@ def _from_log_probabilities(scores: Tensor, targets: Tensor, settings: Settings)
     return (1 - smoothing) * losses + smoothing * uniform.masked_fill(targets == ignore_index, 0)
 
 
-def _saved_log_softmax(loss: Tensor, logits: Tensor) -> Tensor | None:
+def saved_log_softmax(loss: Tensor, logits: Tensor) -> Tensor | None:
     """What autograd has kept for the backward pass, where reading it has no effect."""
     node: Any = loss.grad_fn
     for _ in range(5):  # smoothing and reshaping put a few nodes before it

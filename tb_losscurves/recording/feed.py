@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from tb_losscurves.recording.alignment import Alignment
-from tb_losscurves.recording.cross_entropy import WaitingCalls
 from tb_losscurves.recording.form import Batch, Hints, as_batch, count_rows, with_batch_dimension
 from tb_losscurves.recording.phase import PhaseRecorder
 from tb_losscurves.recording.previews import Previewer
 from tb_losscurves.recording.share import Share
 from tb_losscurves.recording.tracked_batch import Source, TrackedBatch
+from tb_losscurves.recording.waiting import Recipe, WaitingCalls
 
 
 class RepeatedLoss(Exception):
@@ -49,10 +49,10 @@ class Feed:
             ids = np.zeros(count_rows(with_batch_dimension(batch), None), np.int64)
         self.recorder.add(batch, ids, hints)
 
-    def put_off(self, tracked: TrackedBatch, settings: tuple, loss: Any, logits: Any, targets: Any) -> bool:
-        """Whether this call of a plain cross-entropy will be recorded later, along with others."""
+    def put_off(self, tracked: TrackedBatch, recipe: Recipe, loss: Any, outputs: Any, targets: Any) -> bool:
+        """Whether this call of a plain loss will be recorded later, along with others."""
         known = self._routine_ids(tracked)
-        if known is None or self.problem or not self._waiting.offer(settings, loss, logits, targets, known):
+        if known is None or self.problem or not self._waiting.offer(recipe, loss, outputs, targets, known):
             return False
         tracked.rows_given[self._source] = len(known)
         return True

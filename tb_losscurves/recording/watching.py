@@ -60,8 +60,8 @@ class Watcher:
         if tracked.trained and not gradients:  # an evaluation in the middle of a training step
             return
         tracked.trained = gradients
-        settings = reader.unweighted_cross_entropy() if len(args) == 2 and not kwargs else None
-        if settings is not None and self._recorder.put_off(tracked, settings, result, *args):
+        recipe = reader.recipe() if len(args) == 2 and not kwargs else None
+        if recipe is not None and self._recorder.put_off(tracked, recipe, result, *args):
             return
         self.calls.depth += 1
         torch._C._set_grad_enabled(False)  # a third the cost of the context manager

@@ -139,6 +139,34 @@ def test_many_small_batches_whose_tensors_and_settings_change(log, mode):
     )
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    ("make", "option"),
+    [
+        (nn.MSELoss, ""),
+        (nn.L1Loss, ""),
+        (nn.BCEWithLogitsLoss, ""),
+        (nn.HuberLoss, "delta"),
+        (nn.SmoothL1Loss, "beta"),
+    ],
+)
+def test_many_small_batches_of_an_elementwise_loss(log, make, option, mode):
+    outputs, targets = torch.rand(2, 901, 3, generator=generator)
+    watched, plain, expected = log.watch(make()), make(reduction="none"), torch.empty(901)
+    with mode():
+        for step, (x, y, ids) in enumerate(
+            log.track(loader(outputs, targets, torch.arange(901), rows=3), "train")
+        ):
+            for criterion in (watched, plain) if option else ():
+                setattr(criterion, option, 0.1 + step // 150)
+            watched(x.requires_grad_() * 1, y)
+            expected[ids] = plain(x, y).detach().mean(1)
+            x.detach().zero_(), y.zero_()
+    table = samples(log)
+    assert table.id.tolist() == list(range(901))
+    assert table.loss.tolist() == approx(expected.tolist(), rel=1e-5)
+
+
 def test_a_summed_loss_is_logged_as_its_mean_and_keywords_work(log):
     criterion = log.watch(functional.cross_entropy)
     for x, y in log.track(loader(SCORES, CLASSES), "train"):

@@ -4,7 +4,7 @@ import math
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -99,16 +99,7 @@ def diff(
     loss_p_value = float(delta == 0) if error == 0 else 2 * float(stdtr(count - 1, -abs(delta) / error))
 
     is_graded = "right_a" in samples
-    fixed = (
-        samples["id"].filter(samples["right_a"] < samples["right_b"]).to_numpy(False).tolist()
-        if is_graded
-        else []
-    )
-    broken = (
-        samples["id"].filter(samples["right_a"] > samples["right_b"]).to_numpy(False).tolist()
-        if is_graded
-        else []
-    )
+    fixed, broken = (_right_only_in(samples, *sides) if is_graded else [] for sides in ("ba", "ab"))
     return Diff(
         a=one.run.name,
         b=other.run.name,
@@ -130,6 +121,11 @@ def diff(
         columns=samples,
         caveats=_caveats(one, other, samples),
     )
+
+
+def _right_only_in(samples: Columns, side: str, other: str) -> list[Any]:
+    rows = np.flatnonzero(samples[f"right_{side}"] > samples[f"right_{other}"])
+    return samples["id"].take(rows).to_numpy(zero_copy_only=False).tolist()
 
 
 def _two_runs(a: Run | Location, b: Run | Location) -> list[Run]:

@@ -29,7 +29,7 @@ def csv_bytes(table: pd.DataFrame | pa.Table) -> bytes:
 
     table, columns = _as_arrow(table), []
     for column in table.columns:
-        if pa.types.is_nested(column.type):
+        if column.type.num_fields:  # Older Arrow's is_nested leaves out fixed-size lists.
             column = pa.chunked_array([list(map(str, column.to_pylist()))], pa.large_string())
         if not (pa.types.is_primitive(column.type) or pa.types.is_null(column.type)):
             # Names repeat, so each is examined once.

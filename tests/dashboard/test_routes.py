@@ -112,6 +112,18 @@ def test_regressions_are_compared_by_loss(tmp_path):
     assert ask("changes", **pair, change="fixed", page=99)["samples"][-1]["id"] == "0"
 
 
+def test_a_regression_with_several_outputs_lists_them_all(tmp_path):
+    write_regression(tmp_path / "near", 0.9, outputs=3)
+    write_regression(tmp_path / "far", 0.5, outputs=3)
+    ask = asker(tmp_path)
+    most_improved = ask("changes", a="far", b="near", phase="val", change="fixed")["samples"][0]
+    assert (most_improved["id"], most_improved["target"]) == ("19", [2, 4, 6])
+    suspect = ask("suspects", run="far", phase="val")["samples"][0]
+    assert suspect["target"] == pytest.approx((1 + int(suspect["id"]) / 19) * np.array([1, 2, 3]))
+    rows = csv.DictReader(io.StringIO(ask("suspects_csv", run="far", phase="val")["text"]))
+    assert {row["id"]: row["target"] for row in rows}["19"] == "[2.0, 4.0, 6.0]"
+
+
 def test_a_run_written_anew_is_not_answered_from_the_cache(tmp_path):
     ask = asker(tmp_path)
     for values, hardest in (([1, 2], "1"), ([2, 1], "0")):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tb_losscurves import load_run
+from tests.dashboard.helpers import asker
 from tests.helpers import torchrun
 from tests.writing.test_stock_tensorboard import tensorboard
 
@@ -20,6 +21,8 @@ def test_killed_runs_resume_whole(tmp_path):
         run = kill_and_check(tmp_path / "run", seed, number, grace=60)
     epochs = run.store.stored_epochs("val")
     assert epochs
+    shown = asker(tmp_path)("curves", metric="loss", axis="epoch", runs=["run"], phases=["val"])["curves"]
+    assert shown[0]["x"] == sorted(set(shown[0]["x"])) and shown[0]["x"][-1] == epochs[-1]
     with tensorboard(tmp_path, "true") as ask:
         points = ask(
             "plugin/scalars/scalars?run=run&tag=loss/val", lambda points: points[-1][1] == epochs[-1]

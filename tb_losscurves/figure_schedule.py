@@ -33,12 +33,12 @@ class FigureSchedule:
         if self._every == 0 or not phases:
             return
         self._undrawn.update((phase, (epoch, pairs)) for phase, pairs in phases.items())
-        is_due = time.monotonic() >= self._next_time if self._every is None else epoch % self._every == 0
+        is_due = time.perf_counter() >= self._next_time if self._every is None else epoch % self._every == 0
         if is_due or not self._drawn.issuperset(phases):
             self.draw_pending()
 
     def draw_pending(self) -> None:
-        start = time.monotonic()
+        start = time.perf_counter()
         while self._undrawn:
             phase = next(iter(self._undrawn))
             epoch, pairs = self._undrawn.pop(phase)
@@ -49,7 +49,7 @@ class FigureSchedule:
             else:
                 self._write(phase, epoch, picture)
             self._drawn.add(phase)
-        self._next_time = start + (time.monotonic() - start) / _SHARE_OF_TIME
+        self._next_time = start + (time.perf_counter() - start) / _SHARE_OF_TIME
 
 
 def draw(pairs: Pairs, heading: str, class_names: Sequence[str] | None) -> "Picture":

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+import pyarrow as pa
 from cachetools import LRUCache, cached
 
 MAX_BYTES = 400_000_000
@@ -19,8 +20,12 @@ def _size(value: Any) -> int:
 
 
 def _charge(value: Any) -> int:
-    """A result too large to keep would be worked out again for each of its pages, so two of any size fit."""
-    return min(_size(value), MAX_BYTES * 2 // 5)
+    """What is too large to keep would be worked out again for each of its pages.
+
+    So two results of any size fit, and so do the four columns of an epoch that its cards show.
+    """
+    fifths = 1 if isinstance(value, pa.ChunkedArray) else 2
+    return min(_size(value), MAX_BYTES * fifths // 5)
 
 
 store: LRUCache[Hashable, Any] = LRUCache(MAX_BYTES, getsizeof=_charge)

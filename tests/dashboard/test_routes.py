@@ -7,6 +7,7 @@ import shutil
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
@@ -163,4 +164,17 @@ def test_a_result_larger_than_the_cache_is_not_worked_out_for_each_page():
         cache.remembered(("ranking", name), partial(rank, name))
         cache.remembered(("details", page), dict)
     assert computed == list("abca")
+    cache.store.clear()
+
+
+def test_an_epoch_larger_than_the_cache_is_read_once_for_all_its_pages():
+    computed = []
+
+    def read(name):
+        computed.append(name)
+        return pa.chunked_array([np.empty(cache.MAX_BYTES, np.uint8)])
+
+    for name in "abcd" * 3:
+        cache.remembered(("column", name), partial(read, name))
+    assert computed == list("abcd")
     cache.store.clear()

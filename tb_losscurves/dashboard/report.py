@@ -20,6 +20,7 @@ EPOCHS = 4  # evenly spaced, besides the best
 PHASES = 4
 METRICS = 20
 DETAILED_RUNS = 20
+CSV_PAGES = 2
 
 # The page may load nothing from the network and send nothing to it.
 _POLICY = (
@@ -81,8 +82,11 @@ class _Answers:
         self.ask("distribution", **where)
         self.ask("data_map", **where)
         self._add_pages("suspects", [run], 5, **where)
-        csv = self._answer("suspects_csv", where)
-        self.stored.append(("suspects_csv", where | {"page": 0}, csv | {"pages": 1}))
+        for page in range(CSV_PAGES):
+            csv = self.ask("suspects_csv", **where, page=page)
+            csv["pages"] = min(csv.get("pages", 1), CSV_PAGES)
+            if page + 1 == csv["pages"]:
+                break
         for epoch in epochs:
             self._add_pages("samples", [run], 3, **where, epoch=epoch)
             for selection in self._selections(run, phase, epoch):

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tb_losscurves.cli import main
-from tests.dashboard.helpers import losses, write_classifier
+from tests.dashboard.helpers import losses, write_classifier, write_losses
 
 
 def stored_answers(path):
@@ -40,6 +40,15 @@ def test_every_view_works_offline(open_tab, sweep, tmp_path):
     tab.expect_cards([33, 30])
     tab.click_at("Fixed and broken, by class", 1, 0)
     tab.expect_cards([4, 1])
+
+
+def test_the_csv_has_the_first_10_000_suspects(open_tab, tmp_path):
+    write_losses(tmp_path / "run", [range(16_000)] * 2)
+    main(["report", str(tmp_path), "-o", str(tmp_path / "report.html")])
+    tab = open_tab((tmp_path / "report.html").as_uri())
+    tab.view("Samples")
+    rows = tab.download(tab("text=Download CSV")).splitlines()[1:]
+    assert [int(row.split(b",")[0]) for row in rows] == list(range(15_999, 5999, -1))
 
 
 def test_holds_no_previews_and_no_paths_by_default(sweep, tmp_path):

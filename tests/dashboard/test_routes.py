@@ -95,12 +95,12 @@ def test_many_classes_show_the_most_confused(tmp_path, spacing):
 
 
 def test_the_csv_joins_up_from_its_parts(tmp_path):
-    write_losses(tmp_path / "run", [np.arange(25_000)] * 2)
+    write_losses(tmp_path / "run", [np.arange(12_000)] * 2)
     ask = asker(tmp_path)
     parts = [ask("suspects_csv", run="run", phase="train", page=page) for page in range(3)]
     assert parts[0]["pages"] == 3
     rows = list(csv.DictReader(io.StringIO("".join(part["text"] for part in parts))))
-    assert [int(row["id"]) for row in rows] == list(range(24_999, -1, -1))
+    assert [int(row["id"]) for row in rows] == list(range(11_999, -1, -1))
     assert len(json.dumps(ask("data_map", run="run", phase="train"))) < 100_000
 
 
@@ -123,6 +123,20 @@ def test_a_regression_with_several_outputs_lists_them_all(tmp_path):
     assert suspect["target"] == pytest.approx((1 + int(suspect["id"]) / 19) * np.array([1, 2, 3]))
     rows = csv.DictReader(io.StringIO(ask("suspects_csv", run="far", phase="val")["text"]))
     assert {row["id"]: row["target"] for row in rows}["19"] == "[2.0, 4.0, 6.0]"
+
+
+def test_the_widest_regressions_answers_stay_under_2_mb(tmp_path):
+    predictions, targets = np.random.default_rng(0).normal(size=(2, 12_000, 6))
+    with LossLogger(tmp_path / "run", task="regression", figure_every=0) as log:
+        log.add_batch("val", (predictions - targets) ** 2, predictions, targets, ids=range(12_000))
+    ask, where = asker(tmp_path), {"run": "run", "phase": "val"}
+    pair = {"a": "run", "b": "run", "phase": "val"}
+    for answer in (
+        ask("suspects_csv", **where),
+        ask("predictions", **where, epoch=0),
+        ask("compare", **pair),
+    ):
+        assert 100_000 < len(json.dumps(answer)) < 2_000_000
 
 
 def test_a_run_written_anew_is_not_answered_from_the_cache(tmp_path):

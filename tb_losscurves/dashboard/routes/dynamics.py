@@ -15,7 +15,7 @@ from tb_losscurves.dashboard.routes.stored import SCATTER_POINTS, Stored, paged,
 from tb_losscurves.dashboard.thinning import cloud_points
 
 SUSPECTS_PAGE = 10
-CSV_PAGE = 10_000
+CSV_PAGE = 5000  # rows, which stay under 2 MB even with six outputs
 
 # A pass over a large run holds hundreds of megabytes, so only one goes at a time.
 _one_pass = threading.Lock()

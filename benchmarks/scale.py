@@ -2,7 +2,7 @@
 
 A cell gives the time at the large size, and how many times as long ten times that size takes.
 
-python -m benchmarks.scale                       # every shape, in about 40 minutes
+python -m benchmarks.scale                       # every shape, in about 35 minutes
 python -m benchmarks.scale --only masks runs     # some of them
 """
 

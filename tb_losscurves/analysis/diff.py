@@ -99,7 +99,8 @@ def diff(
     loss_p_value = float(delta == 0) if error == 0 else 2 * float(stdtr(count - 1, -abs(delta) / error))
 
     is_graded = "right_a" in samples
-    fixed, broken = (_right_only_in(samples, *sides) if is_graded else [] for sides in ("ba", "ab"))
+    fixed = _ids_where(samples, samples["right_a"] < samples["right_b"]) if is_graded else []
+    broken = _ids_where(samples, samples["right_a"] > samples["right_b"]) if is_graded else []
     return Diff(
         a=one.run.name,
         b=other.run.name,
@@ -123,9 +124,8 @@ def diff(
     )
 
 
-def _right_only_in(samples: Columns, side: str, other: str) -> list[Any]:
-    rows = np.flatnonzero(samples[f"right_{side}"] > samples[f"right_{other}"])
-    return samples["id"].take(rows).to_numpy(zero_copy_only=False).tolist()
+def _ids_where(samples: Columns, mask: np.ndarray) -> list[Any]:
+    return samples["id"].take(np.flatnonzero(mask)).to_numpy(zero_copy_only=False).tolist()
 
 
 def _two_runs(a: Run | Location, b: Run | Location) -> list[Run]:

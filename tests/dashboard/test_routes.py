@@ -95,12 +95,12 @@ def test_many_classes_show_the_most_confused(tmp_path, spacing):
 
 
 def test_the_csv_joins_up_from_its_parts(tmp_path):
-    write_losses(tmp_path / "run", [np.arange(12_000)] * 2)
+    write_losses(tmp_path / "run", [np.arange(25_000)] * 2)
     ask = asker(tmp_path)
-    parts = [ask("suspects_csv", run="run", phase="train", page=page) for page in range(3)]
-    assert parts[0]["pages"] == 3
+    parts = [ask("suspects_csv", run="run", phase="train", page=page) for page in range(5)]
+    assert parts[0]["pages"] == 5
     rows = list(csv.DictReader(io.StringIO("".join(part["text"] for part in parts))))
-    assert [int(row["id"]) for row in rows] == list(range(11_999, -1, -1))
+    assert [int(row["id"]) for row in rows] == list(range(24_999, -1, -1))
     assert len(json.dumps(ask("data_map", run="run", phase="train"))) < 100_000
 
 

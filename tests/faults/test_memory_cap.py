@@ -1,4 +1,4 @@
-"""Input past each stated limit, in a process that has less memory than the input would need."""
+"""Input past the limits on size, in a process that has less memory than the input would need."""
 
 import sys
 
@@ -15,10 +15,12 @@ CAPPED = """
     import resource
     import numpy as np, psutil, pytest, torch
     from tb_losscurves import LossLogger, load_run
+    from tb_losscurves.dashboard.parameters import BadRequest, parse_query
     from tb_losscurves.storage.folder import FormatError
 
     load_run("sound").samples("train")  # Arrow's threads start before the cap.
     log = LossLogger("new")
+    query = "[" + "[]," * 10**7 + "[]]"
     cap = psutil.Process().memory_info().data + 100 * 2**20
     resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
     with pytest.raises(MemoryError):
@@ -33,6 +35,8 @@ CAPPED = """
         assert len(load_run("record").samples("train")) == 40
     with pytest.raises(FormatError, match="past the limit"):
         load_run("rows").samples("train")
+    with pytest.raises(BadRequest, match="limit of 32,768"):
+        parse_query(query)
 """
 
 

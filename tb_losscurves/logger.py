@@ -27,6 +27,7 @@ from tb_losscurves.recording.thinning import Thinning
 from tb_losscurves.recording.tracking import Item, TrackedLoader
 from tb_losscurves.recording.watching import Watched, Watcher
 from tb_losscurves.run_output import RunOutput
+from tb_losscurves.storage.credentials import mask_all
 from tb_losscurves.storage.encoding import SHARED_CHARTS, image_summary
 from tb_losscurves.storage.folder import RunFolder
 from tb_losscurves.storage.hparams import flatten
@@ -221,7 +222,9 @@ class LossLogger(SummaryWriter):
     ) -> None:
         writer = RoutedWriter(self._events, run_name or str(time.time()))
         metrics = [summary.scalar(tag, _widened(value)) for tag, value in metric_dict.items()]
-        for part in [*summary.hparams(hparam_dict, metric_dict, hparam_domain_discrete), *metrics]:
+        # The tab would show the columns of one experiment summary alone, for every run.
+        _experiment, start, end = summary.hparams(mask_all(hparam_dict), metric_dict)
+        for part in [start, end, *metrics]:
             writer.add_summary(part, global_step)
 
     def add_embedding(self, *args: Any, **kwargs: Any) -> None:

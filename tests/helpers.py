@@ -31,6 +31,10 @@ def logged(folder, tag):
     ]
 
 
+def bytes_under(folder):
+    return b"".join(file.read_bytes() for file in Path(folder).rglob("*") if file.is_file())
+
+
 def run_python(*arguments, cwd, check=True, timeout=240):
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],

@@ -17,6 +17,7 @@ from tb_losscurves.analysis.naming import Name
 from tb_losscurves.analysis.points import CURVE_COLUMNS, points_frame
 from tb_losscurves.analysis.samples import SampleQueries
 from tb_losscurves.messages import warn
+from tb_losscurves.storage.credentials import mask_all
 from tb_losscurves.storage.event_folder import FolderContents
 from tb_losscurves.storage.event_hparams import hparams_in_yaml
 from tb_losscurves.storage.event_layout import Part
@@ -67,7 +68,7 @@ class Run(SampleQueries):
                     found |= hparams_in_yaml(contents.folder, name)
                 except FormatError as error:
                     warn(str(error))
-        return found
+        return mask_all(found)
 
     @cached_property
     def journal(self) -> Journal:

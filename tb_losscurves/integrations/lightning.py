@@ -57,7 +57,8 @@ class LossCurvesCallback(Callback):
         vars(trainer.strategy)["process_dataloader"] = process_and_listen
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        options: dict[str, Any] = {"hparams": dict(pl_module.hparams)} | self._options
+        hparams = pl_module.hparams if pl_module._log_hyperparams else None  # logger=False keeps them private
+        options: dict[str, Any] = {"hparams": hparams} | self._options
         log_dir = self._log_dir
         if self._run_folder is not None and trainer.global_step:
             log_dir, options["resume"] = self._run_folder, True

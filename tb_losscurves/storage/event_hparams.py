@@ -7,10 +7,9 @@ from itertools import islice
 from typing import Any
 
 from tb_losscurves.storage.folder import FormatError, RunFolder
+from tb_losscurves.storage.hparams import MAX_DEPTH, MAX_HPARAMS
 
 MAX_SETTINGS_BYTES = 2**20
-MAX_HPARAMS = 10_000
-_MAX_DEPTH = 12
 _EXPONENT_NUMBER = re.compile(r"[-+]?[0-9]+[eE][-+]?[0-9]+$")
 
 _SESSION_START = "_hparams_/session_start_info"
@@ -63,7 +62,14 @@ def hparams_in_yaml(folder: RunFolder, name: str) -> dict[str, Any]:
             raise ValueError(f"it is over the limit of {MAX_SETTINGS_BYTES >> 20} MiB")
         return _flat(yaml.load(text, PlainLoader))
     except (yaml.YAMLError, OSError, ValueError, RecursionError) as error:
-        raise FormatError(f"{folder}/{name} cannot be read: {' '.join(str(error).split())}") from error
+        raise FormatError(f"{folder}/{name} cannot be read: {_without_contents(error)}") from None
+
+
+def _without_contents(error: Exception) -> str:
+    """YAML's own message quotes the line, which may hold a credential."""
+    if mark := getattr(error, "problem_mark", None):
+        return f"its YAML is invalid at line {mark.line + 1}, column {mark.column + 1}"
+    return " ".join(str(error).split())
 
 
 def _flat(settings: Any) -> dict[str, Any]:
@@ -78,7 +84,7 @@ def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
     )
     if not value or not (isinstance(value, dict) or is_nested_list):
         yield name, value if isinstance(value, str | int | float | None) else str(value)
-    elif depth == _MAX_DEPTH:  # YAML can refer to itself.
+    elif depth == MAX_DEPTH:  # YAML can refer to itself.
         yield name, "..."
     else:
         for key, item in enumerate(value) if is_nested_list else value.items():

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from benchmarks.timing import duration, report, row, side_by_side
 from benchmarks.writing import IMAGENET
 from tb_losscurves import LossLogger
-from tb_losscurves.recording.ranks import Ranks
+from tb_losscurves.recording.ranks import Follower, Leader
 
 
 def report_overhead(work: str, added: float, whole: float, limit: float, unit: Callable = duration) -> None:
@@ -147,8 +147,8 @@ def gathering(rank: int) -> None:
     share["id"] = torch.arange(rows).numpy()
     payload = torch.zeros(sum(column.nbytes for column in share.values()), dtype=torch.uint8)
     gathered = None if rank else [torch.empty_like(payload) for _ in range(2)]
-    ranks = Ranks(rank, 2)
-    ranks.greet(True)
+    ranks = Follower(rank, 2, "") if rank else Leader(2, "")
+    ranks.others.greet(None)
 
     def ours() -> None:
         if rank:
@@ -163,6 +163,7 @@ def gathering(rank: int) -> None:
     mine, theirs = side_by_side(ours, bare, rounds=15, clock=lambda: (dist.barrier(), time.perf_counter())[1])
     if rank == 0:
         report("Gathering 1.28 million samples from 2 ranks", mine, "a bare `gather`", theirs, 0.5)
+    ranks.others.leave(with_batches=False)
     dist.destroy_process_group()
 
 

@@ -66,7 +66,7 @@ def _records(shape: Shape, seed: int) -> Iterator[PhaseRecord]:
 
 
 def write_run(folder: Path, shape: Shape, seed: int = 0) -> None:
-    files = RunFiles(claim_free(RunFolder.at(folder), None), None, "")
+    files = RunFiles(claim_free(RunFolder.at(folder), {}), {}, "")
     settings = hparams_summary({"lr": 0.5 ** (seed // 2), "seed": seed % 2}, time.time())
     files.append("", frame(Event(wall_time=time.time(), summary=settings).SerializeToString()))
     phases = ["train", "val", *(f"set {number}" for number in range(shape.phases))][: shape.phases]

@@ -10,22 +10,23 @@ from typing import NamedTuple
 
 from torch.distributed import DistError
 
+from tb_losscurves.event_route import EventRoute
 from tb_losscurves.messages import warn
+from tb_losscurves.recording.introductions import Greeting
 from tb_losscurves.recording.merging import merge
 from tb_losscurves.recording.outcome import Outcome, describe_non_finite, work_out
-from tb_losscurves.recording.ranks import Ranks
+from tb_losscurves.recording.ranks import Follower, Leader, Rank
 from tb_losscurves.recording.recorder import Recorder
 from tb_losscurves.recording.share import Share
-from tb_losscurves.recording.summary import BestSoFar, EpochSummary, PhaseSummary
+from tb_losscurves.recording.summary import EpochSummary, PhaseSummary
 from tb_losscurves.recording.watching import Watcher
 from tb_losscurves.run_output import RunOutput
+from tb_losscurves.run_so_far import RunSoFar
 
-
-class Start(NamedTuple):
-    """What rank 0 knows when it opens the run, and the other ranks do not."""
-
-    folder: str
-    epoch: int
+_NOTHING_SEEN = (
+    "end_epoch found no batches. Call add_batch first, or call a watched criterion in a loop over "
+    "track(loader, phase). A watched function of your own must be replaced: loss_fn = log.watch(loss_fn)."
+)
 
 
 class Result(NamedTuple):
@@ -34,37 +35,34 @@ class Result(NamedTuple):
 
 
 class Epochs:
-    def __init__(
-        self, recorder: Recorder, output: RunOutput | None, ranks: Ranks | None, monitor: str | None
-    ) -> None:
-        """`output` is None on ranks that do not write."""
-        self.recorder, self.output, self._ranks = recorder, output, ranks
+    def __init__(self, recorder: Recorder, route: EventRoute, rank: Rank | None, so_far: RunSoFar) -> None:
+        self.recorder, self._route, self._rank, self.so_far = recorder, route, rank, so_far
         self.watcher: Watcher | None = None
-        self._best = BestSoFar(monitor)
-        self._next: int | None = None
         self._non_finite: set[str] = set()
-        if output is not None:
-            earlier = output.earlier
-            self._next = int(earlier["epoch"][-1]) + 1 if earlier else 0
-            for phase, rows in earlier.current.items():
-                for epoch, loss in zip(
-                    earlier["epoch"][rows].tolist(), earlier["loss"][rows].tolist(), strict=True
-                ):
-                    self._best.update(epoch, {phase: loss})
-        if ranks is not None:
-            ranks.greet(None if output is None else Start(str(output.folder), self.next_epoch))
+        greeting = None
+        if (output := route.output) is not None:
+            so_far.continue_from(output.earlier)
+            if rank is not None:
+                greeting = Greeting(rank.asked_for, str(output.folder), output.run_id, self.next_epoch)
+        if rank is not None:
+            rank.others.greet(greeting)
 
     @property
     def next_epoch(self) -> int:
-        if self._next is None:
-            start = self.leader_start()
-            return 0 if start is None else start.epoch
-        return self._next
+        if self.so_far.next_epoch is not None:
+            return self.so_far.next_epoch
+        leader = self._rank.greeting() if isinstance(self._rank, Follower) else None
+        return 0 if leader is None else leader.epoch
 
-    def leader_start(self) -> Start | None:
-        with suppress(DistError):
-            return None if self._ranks is None else self._ranks.leader_greeting()
-        return None
+    def run(self) -> tuple[str, str | None]:
+        """The folder and the id of the run that this rank's epochs go to."""
+        rank, output = self._rank, self._route.output
+        if isinstance(rank, Follower):
+            if rank.has_numbered_folder():
+                output = output or self._route.open(wait=True)
+            elif leader := rank.greeting():
+                return leader.folder, leader.run_id
+        return self._route.folder(), None if output is None else output.run_id
 
     def end(self, epoch: int | None) -> EpochSummary:
         self.recorder.check_usable()
@@ -77,64 +75,98 @@ class Epochs:
         if mistakes:
             raise ValueError(" ".join(mistakes))
         if summary is None:
-            raise ValueError(
-                "end_epoch found no batches. Call add_batch first, or call a watched criterion in a loop over "
-                "track(loader, phase). A watched function must be replaced: loss_fn = log.watch(loss_fn)."
-            )
+            raise ValueError(_NOTHING_SEEN)
         return summary
 
-    def close(self, end_open_epoch: bool) -> None:
-        recorder = self.recorder
+    def close(self, end_open_epoch: bool, was_forgotten: bool = False) -> None:
+        recorder, output = self.recorder, self._route.output
         if recorder.forked:
             return
+        if was_forgotten and output is not None and output.was_replaced:
+            end_open_epoch = False
         with recorder.lock:
-            if recorder.closed:
-                return
             try:
-                if end_open_epoch and recorder.has_batches():
-                    for mistake in self._end(None).mistakes:
-                        warn(mistake)
+                if not recorder.closed:
+                    self._finish(end_open_epoch)
             finally:
-                recorder.closed = True
-                if self.watcher is not None:
-                    self.watcher.remove_hooks()
-                if self._ranks is not None:
-                    with suppress(DistError):
-                        self._ranks.leave(with_batches=not end_open_epoch)
-                if self.output is not None:
-                    self.output.close()
+                self._route.close()
+
+    def _finish(self, end_open_epoch: bool) -> None:
+        try:
+            if end_open_epoch and self.recorder.has_batches():
+                for mistake in self._end(None).mistakes:
+                    warn(mistake)
+        finally:
+            self.recorder.closed = True
+            if self.watcher is not None:
+                self.watcher.remove_hooks()
+            if self._rank is not None:
+                with suppress(DistError):
+                    self._rank.others.leave(with_batches=not end_open_epoch)
 
     def _end(self, epoch: int | None) -> Result:
         had_batches = self.recorder.has_batches()
         shares, previewers = self.recorder.end()
-        ranks, result = self._ranks, None
-        if ranks is not None and ranks.rank:
+        rank, output, agreed = self._rank, self._route.output, None
+        if isinstance(rank, Follower):
             with suppress(DistError):
-                result = ranks.submit(epoch, shares)
-            if result is not None:
-                self._next = self._next if result.summary is None else result.summary.epoch + 1
-                return result
+                agreed = rank.submit(epoch, shares)
+            if agreed is not None and agreed.summary is not None:
+                epoch, self.so_far.next_epoch = agreed.summary.epoch, agreed.summary.epoch + 1
+            if agreed is not None and not (shares and rank.has_numbered_folder()):
+                return agreed
+            output = self._open_own_run() if shares else None
+
         shares = self._gather(epoch, shares)
         number = self.next_epoch if epoch is None else epoch
-        outcomes = {phase: o for phase, share in shares.items() if (o := work_out(phase, share)) is not None}
-        result = self._summarise(number, shares, outcomes) if shares or had_batches else Result(None, [])
-        if ranks is not None and not ranks.rank:
+        outcomes = self._work_out(shares)
+        whole = self.so_far.without_tails(number, outcomes, shares)
+        is_empty = not shares and not had_batches
+        if is_empty and not self.recorder.has_hooks:
+            result = Result(None, [])
+        else:
+            result = self._summarise(number, shares, outcomes, whole)
+        if isinstance(rank, Leader):
             with suppress(DistError):
-                ranks.announce(result)
+                rank.announce(result)
 
-        notes = self._notes(number, shares, outcomes)
-        if self.output is not None and outcomes:
-            self.output.add_epoch(number, outcomes, previewers)
+        if output is not None and whole:
+            output.add_epoch(number, whole, previewers)
+        if agreed is not None:
+            return agreed
+        notes = self._notes(number, shares, outcomes) + [_NOTHING_SEEN] * (
+            is_empty and self.recorder.has_hooks
+        )
         for note in notes:  # last, since a filter may turn a warning into an exception
             self.recorder.say_once(note)
         return result
 
+    def _open_own_run(self) -> RunOutput | None:
+        output = self._route.open(wait=True)
+        if output is not None and not self.so_far.has_begun:
+            self.so_far.continue_from(output.earlier)
+        return output
+
+    def _work_out(self, shares: dict[str, Share]) -> dict[str, Outcome]:
+        outcomes = {}
+        for phase, share in shares.items():
+            try:
+                if (outcome := work_out(phase, share)) is not None:
+                    outcomes[phase] = outcome
+                else:
+                    share.notes.append(f"Phase {phase!r} is not logged where all its targets are ignored.")
+            except Exception as error:
+                if not share.watched:
+                    raise
+                share.notes.append(f"Phase {phase!r} is not logged: {error}.")
+        return outcomes
+
     def _gather(self, epoch: int | None, own: dict[str, Share]) -> dict[str, Share]:
-        ranks = self._ranks
+        ranks = self._rank
         if ranks is None:
             return {phase: merge(phase, [share], 1) for phase, share in own.items()}
         sent: dict[int, dict[str, Share] | None] = {}
-        if not ranks.rank:
+        if isinstance(ranks, Leader):
             with suppress(DistError):
                 sent = ranks.collect(epoch)
         everyone = [own, *(shares or {} for shares in sent.values())]
@@ -165,23 +197,21 @@ class Epochs:
                 ]
         return merged
 
-    def _summarise(self, epoch: int, shares: dict[str, Share], outcomes: dict[str, Outcome]) -> Result:
+    def _summarise(
+        self, epoch: int, shares: dict[str, Share], outcomes: dict[str, Outcome], whole: dict[str, Outcome]
+    ) -> Result:
         phases = {
             phase: PhaseSummary(o.record.loss, o.record.top1_error, o.record.count, o.record.partial)
             for phase, o in outcomes.items()
         }
-        is_best = self._best.update(epoch, {phase: numbers.loss for phase, numbers in phases.items()})
-        self._next = epoch + 1
+        is_best = self.so_far.add(epoch, {phase: outcome.record.loss for phase, outcome in whole.items()})
         mistakes = [m for phase, o in outcomes.items() if not shares[phase].watched for m in o.mistakes]
         return Result(EpochSummary(epoch, phases, is_best), mistakes)
 
     def _notes(self, epoch: int, shares: dict[str, Share], outcomes: dict[str, Outcome]) -> list[str]:
         notes = [note for share in shares.values() for note in share.notes]
-        notes += [
-            f"Phase {p!r} is not logged where all its targets are ignored."
-            for p in shares
-            if p not in outcomes
-        ]
+        if isinstance(self._rank, Leader) and self._rank.numbers_differ:
+            notes.append("The ranks passed different numbers to end_epoch. Rank 0's are the ones logged.")
         for phase, outcome in outcomes.items():
             if shares[phase].watched:
                 notes += outcome.mistakes

@@ -1,46 +1,86 @@
-"""Carrying the events of SummaryWriter's own `add_*` methods to the run's writing thread."""
+"""Which folder a logger's events go to, on any rank and after `close` too."""
 
-from collections.abc import Callable
+import threading
+from dataclasses import replace
 
 from tensorboard.compat.proto.event_pb2 import Event
 from torch.utils.tensorboard import FileWriter
 
-from tb_losscurves.epochs import Epochs
-from tb_losscurves.run_output import RunOutput
-from tb_losscurves.storage.folder import RunFolder
+from tb_losscurves.messages import warn
+from tb_losscurves.recording.ranks import Follower, Rank
+from tb_losscurves.recording.recorder import Recorder
+from tb_losscurves.run_output import Request, RunOutput
+from tb_losscurves.storage.lineage import Bookmark
 
 
 class EventRoute:
-    """Drops events on ranks that do not write. Like a SummaryWriter, it opens again if used after `close`."""
+    """Rank 0 has its output from the start. Another rank opens one only for what rank 0 would not write."""
 
-    def __init__(self, epochs: Epochs, reopen: Callable[[RunFolder], RunOutput]) -> None:
-        self._epochs, self._reopen = epochs, reopen
-        self._reopened: RunOutput | None = None
+    def __init__(self, request: Request, recorder: Recorder, rank: Rank | None) -> None:
+        self._request, self._recorder = request, recorder
+        self._follower = rank if isinstance(rank, Follower) else None
+        self.leads = self._follower is None
+        self.output = RunOutput(request) if self.leads else None
+        self._is_open = self.leads
+        self._writes: bool | None = True if self.leads else None  # None until rank 0's logger shows
+        self._undecided: list[tuple[Event, str]] = []
+        self._lock = threading.RLock()
 
     def add(self, event: Event, subfolder: str) -> None:
-        recorder, output = self._epochs.recorder, self._epochs.output
-        recorder.check_process()
-        if output is not None and recorder.closed:
-            with recorder.lock:
-                output = self._reopened = self._reopened or self._reopen(output.folder)
+        self._recorder.check_process()
+        output = self.output if self._is_open else self.open(wait=False)
         if output is not None:
             output.add_event(event, subfolder)
+        elif self._writes is None:
+            self._undecided.append((event, subfolder))
+
+    def open(self, wait: bool) -> RunOutput | None:
+        """The output, if this rank is to have one. Without `wait`, None too while that is not known."""
+        with self._lock:
+            if self._writes is None and self._follower is not None:
+                self._writes = self._follower.is_apart(wait)
+            if self._writes is None:
+                return None
+            if self._writes and not self._is_open:
+                self._open()
+            waiting, self._undecided = self._undecided, []
+            if self.output is None or not self._is_open:
+                return None
+            for event, subfolder in waiting:
+                self.output.add_event(event, subfolder)
+            return self.output
+
+    def _open(self) -> None:
+        request = self._request
+        if (closed := self.output) is not None:  # like a SummaryWriter, it opens again when it is used
+            same_run = Bookmark(str(closed.folder), closed.run_id)
+            request = replace(
+                request, folder=closed.folder, is_named=True, checkpoint=same_run, purge_step=None, hparams={}
+            )
+        try:
+            self.output, self._is_open = RunOutput(request), True
+        except Exception as error:  # training is under way by now
+            self._writes = False
+            warn(f"Cannot write to {request.folder}, so this logger's further events are dropped: {error}")
 
     def folder(self) -> str:
-        return str(self._epochs.output and self._epochs.output.folder)
+        return str(self._request.folder if self.output is None else self.output.folder)
 
     def flush(self) -> None:
-        self._epochs.recorder.check_process()
-        if output := self._reopened or self._epochs.output:
-            output.flush()
+        self._recorder.check_process()
+        if self._undecided and self._follower is not None:
+            self._follower.wait_briefly_for_leader()
+            self.open(wait=False)
+        if self._is_open and self.output is not None:
+            self.output.flush()
 
-    def close(self, end_open_epoch: bool) -> None:
-        if self._epochs.recorder.forked:
-            return
-        self._epochs.close(end_open_epoch)
-        reopened, self._reopened = self._reopened, None
-        if reopened is not None:
-            reopened.close()
+    def close(self) -> None:
+        with self._lock:
+            if self._undecided:
+                self.open(wait=True)
+            was_open, self._is_open = self._is_open, False
+        if was_open and self.output is not None:
+            self.output.close()
 
 
 class RoutedWriter(FileWriter):

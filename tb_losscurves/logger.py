@@ -1,11 +1,10 @@
 """LossLogger: a SummaryWriter that also logs exact epoch curves, per-sample losses and figures."""
 
 import os
+import posixpath
 import sys
 import time
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from multiprocessing.util import Finalize
 from typing import Any
 
@@ -20,20 +19,21 @@ from tb_losscurves.recording.arrays import as_array, to_host
 from tb_losscurves.recording.class_names import as_class_names
 from tb_losscurves.recording.form import TASKS, Hints
 from tb_losscurves.recording.previews import Preview
-from tb_losscurves.recording.ranks import Ranks
+from tb_losscurves.recording.ranks import find_rank
 from tb_losscurves.recording.recorder import Recorder
 from tb_losscurves.recording.summary import EpochSummary
 from tb_losscurves.recording.thinning import Thinning
 from tb_losscurves.recording.tracking import Item, TrackedLoader
 from tb_losscurves.recording.watching import Watched, Watcher
-from tb_losscurves.run_output import RunOutput
+from tb_losscurves.run_output import Request
+from tb_losscurves.run_so_far import RunSoFar
 from tb_losscurves.storage.credentials import mask_all
 from tb_losscurves.storage.encoding import SHARED_CHARTS, image_summary
 from tb_losscurves.storage.folder import RunFolder
 from tb_losscurves.storage.hparams import flatten
+from tb_losscurves.storage.lineage import Bookmark
 
 Points = tuple[Any, Any]
-_open_runs: "weakref.WeakValueDictionary[str, Epochs]" = weakref.WeakValueDictionary()
 
 
 class LossLogger(SummaryWriter):
@@ -41,12 +41,13 @@ class LossLogger(SummaryWriter):
 
     Args:
         log_dir: A folder or fsspec URL. If it holds a run, the next free sibling is used.
-        hparams: A dict, dataclass or namespace, nested as you like.
+        purge_step: Continue the run in `log_dir` from this step, as with a SummaryWriter.
+        hparams: A dict, dataclass or namespace, nested as you like. Credentials are masked.
         resume: Continue the run in `log_dir`, with its epoch count and best loss.
         task: "multiclass", "binary", "multilabel" or "regression", where the tensors do not show it.
         class_names: A name for each class: a sequence, or a mapping between names and numbers.
         figure_every: Epochs between figures, or 0 for none. By default they take about 2% of the time.
-        monitor: The phase whose loss decides `is_best`. By default validation, or else training.
+        monitor: The phase whose loss decides `is_best`. By default validation, else test, else training.
         ignore_index: The target of positions that do not count. By default -100.
         class_dim: Which dimension of dense outputs holds the classes, where the shapes do not show it.
         from_logits: Whether binary scores are logits or probabilities. By default their values tell.
@@ -78,6 +79,7 @@ class LossLogger(SummaryWriter):
         store_samples: bool | float = True,
         store_every: int = 1,
         distributed: bool = True,
+        _checkpoint: Bookmark | None = None,  # the adapters' own
     ) -> None:
         if task is not None and task not in TASKS:
             raise ValueError(f"task must be one of {', '.join(TASKS)}, not {task!r}.")
@@ -85,42 +87,36 @@ class LossLogger(SummaryWriter):
             raise ValueError(f"class_dim must be 1 or -1, not {class_dim!r}.")
         if resume and not log_dir:
             raise ValueError("resume=True needs the log_dir of the run to continue.")
-        self._wanted = wanted = RunFolder.at(log_dir or f"runs/{time.strftime('%b%d_%H-%M-%S')}{comment}")
-        open_output = partial(
-            RunOutput,
+        request = Request(
+            folder=RunFolder.at(log_dir or f"runs/{time.strftime('%b%d_%H-%M-%S')}{comment}"),
+            is_named=bool(log_dir),
+            resume=resume or (purge_step is not None and bool(log_dir)),
+            checkpoint=_checkpoint,
+            purge_step=purge_step,
             hparams={} if hparams is None else flatten(hparams),
             class_names=as_class_names(class_names),
             figure_every=figure_every,
             thinning=Thinning(float(store_samples), store_every),
+            flush_secs=flush_secs,
             suffix=filename_suffix,
         )
-        ranks = Ranks.find() if distributed else None
-        output = None
-        if ranks is None or ranks.rank == 0:
-            if resume and (earlier := _open_runs.get(str(wanted))):  # a notebook cell, run again
-                earlier.close(end_open_epoch=False)
-            output = open_output(wanted, resume=resume, purge_step=purge_step)
+        rank = find_rank(os.fspath(log_dir or comment)) if distributed else None
+        self._asked_name = posixpath.basename(request.folder.path)
         self._recorder = Recorder(Hints(task, ignore_index, class_dim, from_logits))
-        self._epochs = Epochs(self._recorder, output, ranks, monitor)
-        self._events = EventRoute(self._epochs, partial(open_output, resume=True, purge_step=None))
+        self._events = EventRoute(request, self._recorder, rank)
+        self._epochs = Epochs(self._recorder, self._events, rank, RunSoFar(monitor, purge_step))
         self._exceptions_at_start = _exceptions()
         # Unlike atexit, this also runs when the logger is collected and when a spawned process ends.
-        Finalize(self, _close_forgotten, (self._events, self._exceptions_at_start), exitpriority=10)
-        super().__init__(str(wanted), comment, None, max_queue, flush_secs, filename_suffix)
-        if output is not None:
-            _open_runs[str(output.folder)] = self._epochs
-            if output.folder != wanted:
-                warn(
-                    f"{wanted} already holds a run, so this one goes to {output.folder}. resume=True continues it."
-                )
+        Finalize(self, _close_forgotten, (self._epochs, self._exceptions_at_start), exitpriority=10)
+        super().__init__(str(request.folder), comment, None, max_queue, flush_secs, filename_suffix)
+        if (output := self._events.output) is not None and output.was_diverted:
+            advice = "resume=True continues it" if _checkpoint is None else "The checkpoint is not that run's"
+            warn(f"{request.folder} already holds a run, so this one goes to {output.folder}. {advice}.")
 
     @property
     def log_dir(self) -> str:
-        """The folder in use. On other ranks, rank 0's."""
-        if self._epochs.output is not None:
-            return str(self._epochs.output.folder)
-        start = self._epochs.leader_start()
-        return str(self._wanted) if start is None else start.folder
+        """The folder in use. On other ranks it is rank 0's, unless each has one with its number."""
+        return self._epochs.run()[0]
 
     @log_dir.setter
     def log_dir(self, log_dir: str) -> None:
@@ -171,7 +167,7 @@ class LossLogger(SummaryWriter):
                 `dataset[i]`, and returns the picture or text to store.
             progress: Whether to show a bar. By default there is one on a terminal and in a notebook.
         """
-        progress = False if progress is None and self._epochs.output is None else progress
+        progress = False if progress is None and not self._events.leads else progress
         return TrackedLoader(self._recorder, loader, phase, preview, progress)
 
     def add_fit_figure(
@@ -228,7 +224,7 @@ class LossLogger(SummaryWriter):
             writer.add_summary(part, global_step)
 
     def add_embedding(self, *args: Any, **kwargs: Any) -> None:
-        if self._epochs.output is not None:
+        if self._events.open(wait=True) is not None:
             super().add_embedding(*args, **kwargs)
 
     def flush(self) -> None:
@@ -237,13 +233,17 @@ class LossLogger(SummaryWriter):
 
     def close(self) -> None:
         """End the open epoch, unless an exception is being handled, and write everything."""
-        self._events.close(end_open_epoch=_exceptions()[0] in (id(None), self._exceptions_at_start[0]))
+        self._epochs.close(end_open_epoch=_exceptions()[0] in (id(None), self._exceptions_at_start[0]))
 
     def __enter__(self) -> "LossLogger":
         return self
 
     def __reduce__(self) -> Any:
         raise TypeError("A LossLogger cannot be pickled or copied. Make one in each process that trains.")
+
+    def _bookmark(self) -> dict[str, Any]:
+        """For an adapter to put in checkpoints."""
+        return Bookmark(*self._epochs.run(), self._asked_name)._asdict()
 
     def _watcher(self) -> Watcher:
         self._recorder.check_usable()
@@ -261,8 +261,8 @@ def _exceptions() -> tuple[int, int]:
     return id(sys.exc_info()[1]), id(getattr(sys, "last_value", None))
 
 
-def _close_forgotten(events: EventRoute, exceptions_at_start: tuple[int, int]) -> None:
-    events.close(end_open_epoch=set(_exceptions()) <= {id(None), *exceptions_at_start})
+def _close_forgotten(epochs: Epochs, exceptions_at_start: tuple[int, int]) -> None:
+    epochs.close(set(_exceptions()) <= {id(None), *exceptions_at_start}, was_forgotten=True)
 
 
 def _widened(value: Any) -> Any:

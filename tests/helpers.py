@@ -4,6 +4,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from torch.nn import functional
@@ -33,6 +34,15 @@ def logged(folder, tag):
 
 def bytes_under(folder):
     return b"".join(file.read_bytes() for file in Path(folder).rglob("*") if file.is_file())
+
+
+def refuse_locks(monkeypatch, number):
+    """As Lustre does with ENOSYS, and NFS with ENOLCK."""
+
+    def flock(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
 
 
 def run_python(*arguments, cwd, check=True, timeout=240):

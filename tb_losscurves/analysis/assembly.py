@@ -10,9 +10,9 @@ from tb_losscurves.analysis.curve import Curve
 from tb_losscurves.analysis.epochs import Series, epochs_beside_journal, epochs_of_other_tools
 from tb_losscurves.analysis.naming import Name, Source, name_sources
 from tb_losscurves.storage import tags
-from tb_losscurves.storage.event_file import launch_of
 from tb_losscurves.storage.event_folder import FolderContents
 from tb_losscurves.storage.event_layout import Part
+from tb_losscurves.storage.event_names import launch_of
 from tb_losscurves.storage.event_scalars import POINT
 from tb_losscurves.storage.journal import Journal, still_standing
 from tb_losscurves.storage.spellings import counts_epochs
@@ -49,7 +49,7 @@ def assemble(
         return curves
     names = name_sources(sources, curves.keys(), overrides)
     resolved = [_resolve_restarts(launches[source], is_ours) for source in sources]
-    if is_ours:
+    if journal:
         ended = _points(journal, "loss", journal.first_rows)
         epochs = [epochs_beside_journal(one.current, ended) for one in resolved]
     else:

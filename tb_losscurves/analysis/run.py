@@ -24,6 +24,7 @@ from tb_losscurves.storage.event_layout import Part
 from tb_losscurves.storage.event_reader import journal_of
 from tb_losscurves.storage.folder import FormatError, RunFolder
 from tb_losscurves.storage.journal import Journal
+from tb_losscurves.storage.phases import held_out_in_epochs, held_out_phase, role_of
 from tb_losscurves.storage.spellings import ACCURACY, TEST, TRAIN, VAL, meaning, phase_role
 from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
 
@@ -52,6 +53,8 @@ class Run(SampleQueries):
         self._marker = next((contents.marker for _, contents in parts if contents.marker), None)
         names = (self._marker or {}).get("class_names")
         self.class_names = [str(name) for name in names] if isinstance(names, list) else None
+        parent = (self._marker or {}).get("parent")
+        self.parent = parent if isinstance(parent, dict) else None  # the run whose checkpoint this began from
         self.problems = [problem for _, contents in parts for problem in contents.problems]
 
     def __repr__(self) -> str:
@@ -112,11 +115,20 @@ class Run(SampleQueries):
     def _stand_ins(self) -> dict[str, str]:
         phases = list(dict.fromkeys(phase for _, phase in self.series))
         by_role: dict[str | None, str] = {phase_role(phase): phase for phase in reversed(phases)}
-        # A test set that is scored all through training does the job of a validation set.
-        tests = [curve for curve in self.series.values() if curve.phase == by_role.get(TEST)]
-        if VAL not in by_role and any(len(self.journal) == 1 or c.steps[0] < c.steps[-1] for c in tests):
-            by_role[VAL] = by_role[TEST]
-        return {role: phase for role, phase in by_role.items() if role} | {phase: phase for phase in phases}
+        stand_ins = {role: phase for role, phase in by_role.items() if role} | {p: p for p in phases}
+        if (LOSS, VAL) not in self.series and (held_out := self._held_out()):
+            stand_ins[VAL] = held_out
+        return stand_ins
+
+    def _held_out(self) -> str | None:
+        """The phase that `is_best` followed, or else one of the script's own that spans training."""
+        epochs = self.journal["epoch"]
+        spans = {phase: (epochs[rows[0]], epochs[rows[-1]]) for phase, rows in self.journal.current.items()}
+        return held_out_in_epochs(spans) or held_out_phase(
+            curve.phase
+            for curve in self.series.values()
+            if role_of(curve.phase) != TEST or len(self.journal) == 1 or curve.steps[0] < curve.steps[-1]
+        )
 
     def resolve_phase(self, phase: str) -> str:
         """The run's own name for a phase: `val` may be its `valid`, or failing that its `test`."""
@@ -127,7 +139,9 @@ class Run(SampleQueries):
 
         `top1_error` is always a fraction, and comes from the accuracy where only that was logged.
         """
-        phase = self.resolve_phase(phase)
+        return self._find(metric, phase) or self._find(metric, self.resolve_phase(phase))
+
+    def _find(self, metric: str, phase: str) -> Curve | None:
         if metric != TOP1_ERROR:
             return self._logged(metric, phase)
         curve = self._logged(TOP1_ERROR, phase) or self._logged(ACCURACY, phase)
@@ -141,7 +155,7 @@ class Run(SampleQueries):
         """Of an accuracy or an error. A run stuck at 1% looks like one at 100%, until its peers are asked."""
         if (curve.values > 1).any():
             return True
-        if self._marker is not None or not (
+        if self.journal or not (
             np.ptp(curve.values) == 0 or any(finding.kind in _NOT_TRAINING for finding in self._findings)
         ):
             return False

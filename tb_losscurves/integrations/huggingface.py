@@ -11,6 +11,7 @@ from tb_losscurves.integrations.steps import Steps
 from tb_losscurves.logger import LossLogger
 from tb_losscurves.recording.previews import Preview
 from tb_losscurves.recording.tap import LoaderTap
+from tb_losscurves.storage.lineage import Bookmark
 
 _STATE_KEY = "tb_losscurves"
 _HPARAMS = (
@@ -59,11 +60,9 @@ class LossCurvesCallback(TrainerCallback):
             "hparams": {name: getattr(args, name) for name in _HPARAMS}
         } | self._options
         saved: Any = state.stateful_callbacks
-        log_dir = self._log_dir
-        if state.global_step and _STATE_KEY in saved:
-            log_dir, options["resume"] = saved[_STATE_KEY]["log_dir"], True
-        log = LossLogger(log_dir, **options)
-        saved[_STATE_KEY] = {"log_dir": log.log_dir}
+        checkpoint = Bookmark.from_state(saved.get(_STATE_KEY), state.global_step)
+        log = LossLogger(self._log_dir, **options, _checkpoint=checkpoint)
+        saved[_STATE_KEY] = log._bookmark()
         self._steps = Steps(log, [], self._preview)
 
     def on_epoch_begin(
@@ -75,6 +74,7 @@ class LossCurvesCallback(TrainerCallback):
             done = state.epoch or 0
             self._epoch = math.floor(done + 1e-9)
             skips_batches = done - self._epoch > 1e-9
+            self._steps.begin_training(within_an_epoch=skips_batches)
         else:
             self._steps.end_epoch(self._epoch)  # only now, since evaluation follows on_epoch_end
             self._epoch += 1

@@ -11,6 +11,7 @@ from tb_losscurves.integrations.steps import Steps
 from tb_losscurves.logger import LossLogger
 from tb_losscurves.recording.previews import Preview
 from tb_losscurves.recording.tap import LoaderTap
+from tb_losscurves.storage.lineage import Bookmark
 
 # Lightning is published under two names, and refuses a callback of the other one.
 if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules:
@@ -26,7 +27,7 @@ class LossCurvesCallback(Callback):
         self, log_dir: str | os.PathLike[str] | None = None, *, preview: Preview = None, **options: Any
     ) -> None:
         self._log_dir, self._preview, self._options = log_dir, preview, options
-        self._run_folder: str | None = None  # set once a run has begun, here or in a checkpoint
+        self._bookmark: dict[str, Any] = {}  # set once a run has begun, here or in a checkpoint
         self._steps: Steps | None = None
         self._taps: dict[int, LoaderTap] = {}
 
@@ -36,10 +37,13 @@ class LossCurvesCallback(Callback):
         return None if self._steps is None else self._steps.log
 
     def state_dict(self) -> dict[str, Any]:
-        return {"log_dir": self._run_folder}
+        return self._bookmark
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._run_folder = state_dict["log_dir"]
+        self._bookmark = state_dict
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: Any) -> None:
+        self._bookmark = {}  # this one may have been saved without the callback
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "fit":
@@ -59,17 +63,16 @@ class LossCurvesCallback(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         hparams = pl_module.hparams if pl_module._log_hyperparams else None  # logger=False keeps them private
         options: dict[str, Any] = {"hparams": hparams} | self._options
-        log_dir = self._log_dir
-        if self._run_folder is not None and trainer.global_step:
-            log_dir, options["resume"] = self._run_folder, True
-        log = LossLogger(log_dir, **options)
-        self._run_folder = log.log_dir
+        checkpoint = Bookmark.from_state(self._bookmark, trainer.global_step)
+        log = LossLogger(self._log_dir, **options, _checkpoint=checkpoint)
+        self._bookmark = log._bookmark()
         self._steps = Steps(log, _criteria(pl_module), self._preview)
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
         assert self._steps is not None
+        self._steps.begin_training(within_an_epoch=batch_idx > 0)
         self._steps.begin("train", batch, self._taps.get(id(trainer.train_dataloader)))
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:

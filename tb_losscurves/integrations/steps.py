@@ -12,20 +12,26 @@ from tb_losscurves.recording.form import Batch
 from tb_losscurves.recording.previews import Preview, Previewer
 from tb_losscurves.recording.tap import LoaderTap
 from tb_losscurves.recording.tracked_batch import Source, TrackedBatch
-from tb_losscurves.recording.watching import FunctionalWatch
 
 
 class Steps:
     def __init__(self, log: LossLogger, criteria: Sequence[nn.Module], preview: Preview) -> None:
         """With no `criteria`, whichever torch.nn loss a step calls is watched."""
         self.log, self._recorder, self._preview = log, log._recorder, preview
-        self._functional = None if criteria else FunctionalWatch(log._watcher())
+        if not criteria:
+            log._watcher().watch_functional()
         for criterion in criteria:
             log.watch(criterion)
         self._current: TrackedBatch | None = None
         self._numbers: Counter[str] = Counter()
         self._returned: Any = 0  # the training steps' losses, summed over this epoch's samples
         self._rows = 0
+
+    def begin_training(self, within_an_epoch: bool) -> None:
+        """Only the first call counts."""
+        so_far = self.log._epochs.so_far
+        if so_far.began_within_epoch is None:
+            so_far.began_within_epoch = within_an_epoch
 
     def begin(self, phase: str, batch: Any, tap: LoaderTap | None) -> None:
         self.end()
@@ -36,16 +42,12 @@ class Steps:
             if self._preview and tap.has_ids:
                 self._current.previewer = Previewer(tap.dataset, self._preview)
         self._recorder.enter(self._current)
-        if self._functional is not None:
-            self._functional.start()
 
     def end(self, mean_loss: Any = None) -> None:
         """`mean_loss` is what the step returned. It counts where no per-sample losses were seen."""
         tracked, self._current = self._current, None
         if tracked is None:
             return
-        if self._functional is not None:
-            self._functional.stop()
         self._recorder.leave(tracked)
         if isinstance(mean_loss, Tensor) and not mean_loss.ndim and (rows := tracked.size):
             self._recorder.observe(tracked, Source.STEP, Batch(mean_loss), self._recorder.hints)

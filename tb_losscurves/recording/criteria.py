@@ -81,6 +81,8 @@ class Criterion:
         inputs = (
             args if len(args) > 1 else [*args, *(kwargs[n] for n in self._names if n in kwargs), None, None]
         )
+        if is_sharded(result):
+            return Batch(_total_of_shards(result, given.get("reduction"), inputs)), self._hints
         targets = inputs[1] if self._predicts and isinstance(inputs[1], Tensor) else None
         outputs = inputs[0] if targets is not None and isinstance(inputs[0], Tensor) else None
         hints, ignored = self._hints, given.get("ignore_index")
@@ -179,6 +181,18 @@ class Criterion:
 
 
 _REDUCED = torch.zeros(())
+
+
+def is_sharded(result: Any) -> bool:
+    return type(result) is not Tensor and hasattr(result, "placements")
+
+
+def _total_of_shards(result: Any, reduction: Any, inputs: Any) -> Tensor:
+    """Almost any operation on a DTensor may wait for other ranks, so only a total that each rank has is taken."""
+    if not all(placement.is_replicate() for placement in result.placements):
+        raise TypeError("the loss is a DTensor of which this rank has only a part")
+    total = result.to_local()
+    return total / len(inputs[0]) if reduction == "sum" else total
 
 
 def _call_again(criterion: Any, args: tuple, kwargs: dict[str, Any]) -> Tensor:

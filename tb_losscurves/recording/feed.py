@@ -13,15 +13,11 @@ from tb_losscurves.recording.tracked_batch import Source, TrackedBatch
 from tb_losscurves.recording.waiting import Recipe, WaitingCalls
 
 
-class RepeatedLoss(Exception):
-    """A watched criterion was called again on samples that it has already seen."""
-
-
 class Feed:
     """One source's losses for one phase."""
 
     def __init__(self, phase: str, source: Source) -> None:
-        self.recorder, self._source = PhaseRecorder(phase), source
+        self.recorder, self.source = PhaseRecorder(phase), source
         self.restart()
 
     def restart(self) -> None:
@@ -38,7 +34,7 @@ class Feed:
         known = self._routine_ids(tracked)
         if ids is None and known is not None and batch.losses.shape[:1] == known.shape:
             self.recorder.add(batch, known, hints)
-            tracked.rows_given[self._source] = len(known)
+            tracked.rows_given[self.source] = len(known)
         else:
             self._add_carefully(with_batch_dimension(batch), ids, hints, tracked)
         self._hints = hints
@@ -54,7 +50,7 @@ class Feed:
         known = self._routine_ids(tracked)
         if known is None or self.problem or not self._waiting.offer(recipe, loss, outputs, targets, known):
             return False
-        tracked.rows_given[self._source] = len(known)
+        tracked.rows_given[self.source] = len(known)
         return True
 
     def catch_up(self) -> None:
@@ -65,7 +61,7 @@ class Feed:
     def _routine_ids(self, tracked: TrackedBatch) -> np.ndarray | None:
         """The batch's ids, if there is nothing to check, cut or regroup."""
         ids, real_rows = tracked.origin
-        is_first_call = self._source not in tracked.rows_given
+        is_first_call = self.source not in tracked.rows_given
         return (
             ids
             if self._is_routine and is_first_call and real_rows is None and not tracked.is_due_a_check
@@ -73,7 +69,7 @@ class Feed:
         )
 
     def _add_carefully(self, batch: Batch, ids: Any, hints: Hints, tracked: TrackedBatch) -> None:
-        size, start = tracked.size, tracked.rows_given.get(self._source, 0)
+        size, start = tracked.size, tracked.rows_given.get(self.source, 0)
         only_a_mean = not batch.losses.ndim and batch.outputs is None and batch.targets is None
         rows = (
             size
@@ -87,8 +83,11 @@ class Feed:
             samples = 1 if rows % size else size
             batch, hints, rows = _unflattened(batch, rows, samples), hints._replace(class_dim=-1), samples
         is_repeat = start > 0 and start + rows > size
-        if is_repeat and self._source is Source.WATCHED:
-            raise RepeatedLoss
+        if is_repeat and self.source is Source.WATCHED:
+            raise ValueError(
+                "a watched loss was computed more than once on one batch, as with mixup or auxiliary heads or a "
+                "loop that fetches ahead, and only your loop knows how they combine"
+            )
         span = slice(0, rows) if is_repeat else slice(start, start + rows)
         alignment.follow(span, size)
 
@@ -105,7 +104,7 @@ class Feed:
             batch = Batch(*[array if array is None or not array.ndim else array[:kept] for array in batch])
             ids = None if ids is None else ids[:kept]
         self.recorder.add(batch, ids, hints)
-        tracked.rows_given[self._source] = span.stop
+        tracked.rows_given[self.source] = span.stop
         if tracked.tap is not None:
             alignment.taps.add(tracked.tap)
         self._is_routine = alignment.is_routine
@@ -113,7 +112,7 @@ class Feed:
     def end(self) -> Share:
         self.catch_up()
         share = self.recorder.end()
-        share.watched = self._source is not Source.ADDED
+        share.watched = self.source is not Source.ADDED
         if (alignment := self._alignment) is not None:
             share.tracked = bool(alignment.taps) and alignment.gives_ids
             share.shards = max((tap.shards for tap in alignment.taps), default=1)
@@ -125,7 +124,6 @@ class Feed:
                 )
             if doubt or self._has_placeholder_ids:
                 share.columns.pop("id", None)
-        self.restart()
         return share
 
     def _begin(self, batch: Batch, ids: Any, tracked: TrackedBatch, rows: int, size: int) -> Alignment:

@@ -36,6 +36,7 @@ class Mail:
     def __init__(self, store: Any) -> None:
         self._store = store
         self._lines: dict[int, Any] = {}  # to or from each rank; None where gloo cannot connect
+        self.greetings: dict[int, Any] = {}
 
     @property
     def job_timeout(self) -> float:
@@ -43,6 +44,16 @@ class Mail:
 
     def has(self, key: str) -> bool:
         return self._store.check([key])
+
+    def is_greeted_by(self, rank: int) -> bool:
+        """A greeting never changes, so it is kept."""
+        if rank not in self.greetings and self.has(f"here/{rank}"):
+            self.greetings[rank] = self.get(f"here/{rank}")
+        return rank in self.greetings
+
+    def discard(self, key: str) -> None:
+        if self.has(key):
+            self.get(key, delete=True)
 
     def put(self, key: str, value: Any) -> None:
         data = pickle.dumps(value, protocol=5)
@@ -69,7 +80,7 @@ class Mail:
         self.put(key, _Parcel(skeleton, [len(array) for array in arrays]))
         # Rank 0 deletes the key when it is ready to receive.
         wait(lambda: not self.has(key) or is_too_late(), self.job_timeout)
-        if not self.has(key) and not self._transfer(rank, arrays, sending=True):
+        if not self.has(key) and not is_too_late() and not self._transfer(rank, arrays, sending=True):
             self.put(key, value)
 
     def receive(self, key: str, rank: int) -> Any:

@@ -102,13 +102,20 @@ class CheckedCollate(StandIn):
             return self._wrapped(samples)
         self._checks_left: int = self._checks_left - 1
         before = list(samples)
-        traits = _varying(zip(*map(_traits, before), strict=False))
+        traits = _or_nothing(lambda: _varying(zip(*map(_traits, before), strict=False)))
         batch = self._wrapped(samples)
-        collated = _varying(_firsts(batch, len(before)))
+        collated = _or_nothing(lambda: _varying(_firsts(batch, len(before))))
         moved = any(old is not new for old, new in zip(before, samples, strict=False))
         if moved or compare((a, b) for a in traits for b in collated) is Order.PERMUTED:
             self.saw_reordering.fill_(True)
         return batch
+
+
+def _or_nothing(read: Callable[[], list[np.ndarray]]) -> list[np.ndarray]:
+    try:
+        return read()
+    except Exception:  # samples may hold anything, and a check must not cost a batch
+        return []
 
 
 def _is_readable(leaf: Any) -> bool:

@@ -2,11 +2,13 @@
 
 import os
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tb_losscurves.messages import warn
 from tb_losscurves.recording.arrays import Array
-from tb_losscurves.recording.feed import Feed, RepeatedLoss
+from tb_losscurves.recording.feed import Feed
 from tb_losscurves.recording.form import Batch, Hints, ShapeError, as_batch
 from tb_losscurves.recording.ids import as_ids
 from tb_losscurves.recording.previews import Previewer
@@ -14,7 +16,7 @@ from tb_losscurves.recording.share import Share
 from tb_losscurves.recording.tracked_batch import Source, TrackedBatch
 
 MAX_PHASES = 1000
-_ADDED, _WATCHED = Source.ADDED, Source.WATCHED  # looking them up on every batch is slow
+_ADDED = Source.ADDED  # looking it up on every batch is slow
 
 
 class _Current(threading.local):
@@ -27,6 +29,8 @@ class Recorder:
         self.hints = hints
         self.lock = threading.RLock()
         self.closed = False
+        self.has_hooks = False  # `watch` or `track` was called
+        self.around_batches: Callable[[bool], None] | None = None  # told whether one is being worked on
         self._pid = os.getpid()
         self._feeds: dict[str, dict[Source, Feed]] = {}
         self._current = _Current()
@@ -52,10 +56,14 @@ class Recorder:
 
     def enter(self, batch: TrackedBatch) -> None:
         self._current.batches.insert(0, batch)
+        if self.around_batches is not None:
+            self.around_batches(True)
 
     def leave(self, batch: TrackedBatch) -> None:
         if batch in self._current.batches:
             self._current.batches.remove(batch)
+        if self.around_batches is not None:
+            self.around_batches(bool(self._current.batches))
 
     def tracked(self) -> TrackedBatch | None:
         """The batch that this thread was given last, which a watched criterion is taken to be working on."""
@@ -80,33 +88,42 @@ class Recorder:
             feed = self._feed(tracked.phase, source)
             if feed.problem is not None:
                 return
-            batch = as_batch(*given)
             try:
-                feed.add(batch, None, hints, tracked)
-            except ShapeError:
-                feed.add(batch._replace(outputs=None), None, hints, tracked)
-            except RepeatedLoss:
-                self.give_up(
-                    tracked,
-                    "a watched loss was computed more than once on one batch, as with mixup or auxiliary "
-                    "heads or a loop that fetches ahead, and only your loop knows how they combine",
-                )
+                batch = as_batch(*given)
+                try:
+                    feed.add(batch, None, hints, tracked)
+                except ShapeError:
+                    feed.add(batch._replace(outputs=None), None, hints, tracked)
+            except Exception as error:
+                self.give_up(tracked.phase, source, error)
 
-    def put_off(self, tracked: TrackedBatch, *call: Any) -> bool:
+    def put_off(self, tracked: TrackedBatch, source: Source, *call: Any) -> bool:
         with self.lock:
-            return self._feed(tracked.phase, _WATCHED).put_off(tracked, *call)
+            return self._feed(tracked.phase, source).put_off(tracked, *call)
 
-    def give_up(self, tracked: TrackedBatch, reason: str) -> None:
+    def give_up(self, phase: str, source: Source, error: Exception) -> None:
         """A hook never stops training. It leaves the phase off the curves, and says why."""
         with self.lock:
-            feed = self._feed(tracked.phase, Source.WATCHED)
-            feed.problem = feed.problem or reason
+            feed = self._feeds.setdefault(phase, {}).setdefault(source, Feed(phase, source))
+            feed.problem = feed.problem or str(error).rstrip(".") or type(error).__name__
+
+    @contextmanager
+    def _guarding(self, feed: Feed) -> Iterator[None]:
+        """For work that a hook has put off."""
+        try:
+            yield
+        except Exception as error:
+            if feed.source is _ADDED:
+                raise
+            self.give_up(feed.recorder.phase, feed.source, error)
 
     def report_problem(self, phase: str) -> None:
         feeds = self._feeds.get(phase, {})
-        problem = feeds[Source.WATCHED].problem if Source.WATCHED in feeds else None
-        if problem is not None and Source.ADDED not in feeds:
-            outcome = "has only the mean of its steps' losses" if Source.STEP in feeds else "is not logged"
+        problem = next((feeds[source].problem for source in sorted(feeds) if feeds[source].problem), None)
+        is_covered = Source.ADDED in feeds or (Source.WATCHED in feeds and not feeds[Source.WATCHED].problem)
+        if problem is not None and not is_covered:
+            has_means = Source.STEP in feeds and not feeds[Source.STEP].problem
+            outcome = "has only the mean of its steps' losses" if has_means else "is not logged"
             self.say_once(
                 f"Phase {phase!r} {outcome}: {problem}. Call add_batch({phase!r}, losses, outputs, targets) "
                 "with the loss that you train on; it takes precedence over the hook."
@@ -119,11 +136,11 @@ class Recorder:
 
     def recent_loss(self, phase: str) -> Array:
         with self.lock:
-            feed = self._chosen(phase)
-            if feed is None:
-                return None
-            feed.catch_up()
-            return feed.recorder.recent_loss()
+            if (feed := self._chosen(phase)) is not None:
+                with self._guarding(feed):
+                    feed.catch_up()
+                    return feed.recorder.recent_loss()
+            return None
 
     def has_batches(self) -> bool:
         return any(
@@ -137,17 +154,15 @@ class Recorder:
 
     def end(self) -> tuple[dict[str, Share], dict[str, Previewer]]:
         shares, previewers = {}, {}
-        for phase in self._feeds:
-            self.report_problem(phase)
         for phase, feeds in self._feeds.items():
-            chosen = self._chosen(phase)
-            if chosen is not None:
+            while phase not in shares and (chosen := self._chosen(phase)) is not None:
                 if chosen.previewer is not None:
                     previewers[phase] = chosen.previewer
-                shares[phase] = chosen.end()
+                with self._guarding(chosen):
+                    shares[phase] = chosen.end()
+            self.report_problem(phase)
             for feed in feeds.values():
-                if feed is not chosen:
-                    feed.restart()
+                feed.restart()
         return shares, previewers
 
     def _chosen(self, phase: str) -> Feed | None:

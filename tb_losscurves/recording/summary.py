@@ -5,7 +5,8 @@ from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from tb_losscurves.storage.spellings import TRAIN, VAL, without_phase
+from tb_losscurves.storage.phases import held_out_in_epochs, role_of
+from tb_losscurves.storage.spellings import TRAIN
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,28 +49,33 @@ class BestSoFar:
     """Each phase's record lows. They are all kept, because a resumed run can take back its latest epochs."""
 
     def __init__(self, monitor: str | None) -> None:
-        self._monitor, self._fixed = monitor, monitor is not None
+        self._monitor = monitor
         self._lows: dict[str, tuple[array, array]] = {}
+        self._spans: dict[str, tuple[int, int]] = {}
+
+    def add(self, epoch: int, phase: str, loss: float) -> bool:
+        """Whether this is the phase's lowest loss so far."""
+        if phase not in self._lows:
+            self._lows[phase], self._spans[phase] = (array("q"), array("d")), (epoch, epoch)
+        self._spans[phase] = min(self._spans[phase][0], epoch), epoch
+        epochs, lows = self._lows[phase]
+        while epochs and epochs[-1] >= epoch:
+            epochs.pop()
+            lows.pop()
+        is_low = math.isfinite(loss) and (not lows or loss < lows[-1])
+        if is_low:
+            epochs.append(epoch)
+            lows.append(loss)
+        return is_low
 
     def update(self, epoch: int, losses: Mapping[str, float]) -> bool:
         """Whether this epoch has the monitored phase's lowest loss so far."""
-        is_low = {}
-        for phase, loss in losses.items():
-            if phase not in self._lows:
-                self._lows[phase] = array("q"), array("d")
-                if not self._fixed:
-                    self._monitor = min(self._lows, key=_preference)
-            epochs, lows = self._lows[phase]
-            while epochs and epochs[-1] >= epoch:
-                epochs.pop()
-                lows.pop()
-            is_low[phase] = math.isfinite(loss) and (not lows or loss < lows[-1])
-            if is_low[phase]:
-                epochs.append(epoch)
-                lows.append(loss)
-        return self._monitor is not None and is_low.get(self._monitor, False)
+        lows = [phase for phase, loss in losses.items() if self.add(epoch, phase, loss)]
+        return bool(lows) and self._monitored() in lows
 
-
-def _preference(phase: str) -> tuple[bool, ...]:
-    _, role = without_phase(phase)
-    return phase != VAL, role != VAL, role != TRAIN
+    def _monitored(self) -> str:
+        return (
+            self._monitor
+            or held_out_in_epochs(self._spans)
+            or min(self._spans, key=lambda phase: role_of(phase) != TRAIN)
+        )

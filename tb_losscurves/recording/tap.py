@@ -3,6 +3,7 @@
 import numbers
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,17 +23,19 @@ class _ListeningSampler(StandIn):
         vars(self).update(_wrapped=sampler, _tap=tap)
 
     def __iter__(self) -> Iterator[Any]:
-        # Not a generator itself: the sampler must start when it would have, since it draws its seed then.
-        return self._record(iter(self._wrapped), self._tap.restart())
+        # No generator: the sampler must start now, since it draws its seed then, and may go on after an error.
+        return map(partial(_record, self._tap.restart()), self._wrapped)
 
     def __len__(self) -> int:
         return len(self._wrapped)
 
-    @staticmethod
-    def _record(batches: Iterator[Any], queue: deque) -> Iterator[Any]:
-        for indices in batches:
-            queue.append(_as_ids(indices))
-            yield indices
+
+def _record(queue: deque, indices: Any) -> Any:
+    try:
+        queue.append(_as_ids(indices))
+    except Exception:  # ragged or other keys of a custom data set, or indices on a device
+        queue.append(None)
+    return indices
 
 
 def _as_ids(indices: Any) -> np.ndarray | None:
@@ -40,10 +43,7 @@ def _as_ids(indices: Any) -> np.ndarray | None:
         return np.fromiter(indices, np.int64, len(indices))
     if isinstance(indices, numbers.Integral) or not hasattr(indices, "__len__") or not len(indices):
         return None  # one index with no batching: the item may be a whole batch
-    try:
-        ids = np.array(indices)
-    except (ValueError, TypeError):  # ragged keys of a custom data set, or indices on a device
-        return None
+    ids = np.array(indices)
     return ids.astype(np.int64, copy=False) if ids.ndim == 1 and ids.dtype.kind in "iu" else None
 
 
@@ -121,6 +121,14 @@ class LoaderTap:
         before, self._rows = self._rows, self._rows + len(ids)
         real = self._real_rows(before, len(ids))
         return Origin(ids, max(real, 0) if real < len(ids) else None)
+
+    def skip_failed_batch(self, batches: Any) -> None:
+        """An error may have used up a batch, as a corrupt sample does, or not, as a timeout does not."""
+        ahead = getattr(batches, "_send_idx", 0) - getattr(batches, "_rcvd_idx", 0)  # sent to workers
+        if self.has_ids and self._loader.num_workers and not hasattr(batches, "_rcvd_idx"):
+            self._queue = deque()  # no more ids, since there is no telling
+        while len(self._queue) > ahead:
+            self.next_origin()
 
     def _real_rows(self, before: int, rows: int) -> int:
         splitter: Any = self._splitter

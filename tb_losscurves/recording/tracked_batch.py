@@ -14,6 +14,7 @@ class Source(IntEnum):
 
     ADDED = auto()
     WATCHED = auto()
+    BY_NAME = auto()  # a loss of torch.nn.functional, seen through a stand-in there
     STEP = auto()  # the number that a framework's step returned
 
 

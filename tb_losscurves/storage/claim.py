@@ -2,68 +2,136 @@
 
 import json
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from tb_losscurves.storage import vacancy
+from tb_losscurves.storage.event_names import parse_name
 from tb_losscurves.storage.folder import FORMAT_VERSION, LOCK, MARKER, TURN, RunFolder
 
-_HEADER_ONLY_BYTES = 100  # an event file this small holds no data yet
 _LOCK_SECONDS = 8  # a killed job's loader workers hold its lock for up to five
+
+About = Mapping[str, Any]  # what a new run's marker says of it
 
 
 @dataclass
 class Claim:
-    """Without locks, as on an object store, nothing shows whether an earlier writer still lives.
+    """Locks are missing on object stores, and may not reach another node of a cluster.
 
-    So each resumer takes the next numbered turn, and a writer that sees a later turn gives way.
+    So each later writer also takes the next numbered turn, and a writer that sees a later turn gives way.
     """
 
     folder: RunFolder
     lock: BaseFileLock | None
+    run_id: str | None  # None for a run from before there were ids
+    turn: int
     resumed: bool = False
-    turn: int = 0
+    next_beat: float | None = 0.0  # None once the folder holds something
 
     def was_taken_over(self) -> bool:
-        return self.lock is None and self.folder.has(f"{TURN}{self.turn + 1}")
+        return self.folder.has(f"{TURN}{self.turn + 1}")
+
+    def keep_alive(self) -> None:
+        if self.next_beat is not None and time.monotonic() >= self.next_beat:
+            self.next_beat = time.monotonic() + vacancy.HEARTBEAT_SECONDS
+            with suppress(Exception):  # a fault is reported when there is something to write
+                vacancy.beat(self.folder)
+
+    def stop_beating(self) -> None:
+        if self.next_beat is not None:
+            self.next_beat = None
+            vacancy.stop_beating(self.folder)
 
     def release(self) -> None:
+        self.stop_beating()
+        self.unlock()
+
+    def unlock(self) -> None:
         if self.lock is not None:
             self.lock.release()
 
 
-def claim_free(wanted: RunFolder, class_names: Sequence[str] | None) -> Claim:
-    """`wanted`, or its first free sibling if it holds a run."""
+def claim_free(wanted: RunFolder, about: About) -> Claim:
+    """`wanted`, or its first free sibling if it holds a run or is about to."""
     for number in count(1):
         folder = wanted if number == 1 else RunFolder(wanted.fs, f"{wanted.path}-{number}")
-        if not _holds_a_run(folder) and _mark(folder, class_names):
-            break
-    return Claim(folder, _lock(folder))
+        if not vacancy.holds_nothing(folder):
+            continue
+        with suppress(Timeout):
+            claim = Claim(folder, _lock(folder, 0), _new_id(), 0)
+            try:
+                if _begin_run(claim, about):
+                    break
+            except BaseException:
+                claim.unlock()
+                raise
+            claim.unlock()
+    return claim
 
 
-def claim_to_resume(folder: RunFolder, class_names: Sequence[str] | None) -> Claim:
-    resumed = MARKER in folder.prepare() or not _mark(folder, class_names)
+def claim_to_resume(folder: RunFolder, about: About) -> Claim:
+    folder.prepare()
     folder.read_marker()  # refuses a newer format
-    lock = _lock(folder)
-    return Claim(folder, lock, resumed, _take_turn(folder) if resumed and lock is None else 0)
+    try:
+        claim = Claim(folder, _lock(folder, _LOCK_SECONDS), _new_id(), 0, resumed=True)
+    except Timeout:
+        raise RuntimeError(
+            f"Another process is writing to {folder}. Stop it, or leave out resume=True to start a new run."
+        ) from None
+    names = folder.prepare()
+    claim.turn = _last_turn(names)
+    vacancy.beat(folder)
+    if MARKER in names or not _create(folder, MARKER, _marker(claim, about)):
+        claim.turn = next(turn for turn in count(claim.turn + 1) if _take_turn(folder, turn))
+        claim.run_id = (folder.read_marker() or {}).get("id")
+    return claim
 
 
-def _take_turn(folder: RunFolder) -> int:
-    taken = sum(name.startswith(TURN) for name in folder.prepare())
-    return next(turn for turn in count(taken + 1) if _create(folder, f"{TURN}{turn}", b"taken"))
+def _begin_run(claim: Claim, about: About) -> bool:
+    """False if another launch has the folder. Each beats before it takes one, so the next sees it."""
+    folder = claim.folder
+    names = folder.prepare()
+    claim.turn = _last_turn(names)
+    if MARKER not in names:
+        vacancy.beat(folder)
+        return _create(folder, MARKER, _marker(claim, about))
+    if vacancy.is_beating(folder, claim.lock is not None) or not vacancy.holds_nothing(folder):
+        return False
+    vacancy.beat(folder)
+    claim.turn += 1
+    if not _take_turn(folder, claim.turn):
+        return False
+    try:
+        for file in names:
+            if (name := parse_name(file)) and name.launch:
+                folder.fs.rm_file(folder.file(file))  # its hyperparameters would pass for the new run's
+    except PermissionError:
+        return False
+    folder.fs.pipe_file(folder.file(MARKER), _marker(claim, about))
+    return True
 
 
-def _holds_a_run(folder: RunFolder) -> bool:
-    sizes = folder.prepare()
-    return MARKER in sizes or any("tfevents" in name and sizes[name] > _HEADER_ONLY_BYTES for name in sizes)
+def _new_id() -> str:
+    return os.urandom(4).hex()
 
 
-def _mark(folder: RunFolder, class_names: Sequence[str] | None) -> bool:
-    return _create(
-        folder, MARKER, json.dumps({"format": FORMAT_VERSION, "class_names": class_names}).encode()
-    )
+def _marker(claim: Claim, about: About) -> bytes:
+    return json.dumps({"format": FORMAT_VERSION, "id": claim.run_id, **about}).encode()
+
+
+def _last_turn(names: Iterable[str]) -> int:
+    numbers = (name.removeprefix(TURN) for name in names if name.startswith(TURN))
+    return max((int(number) for number in numbers if number.isdecimal()), default=0)
+
+
+def _take_turn(folder: RunFolder, turn: int) -> bool:
+    return _create(folder, f"{TURN}{turn}", b"taken")
 
 
 def _create(folder: RunFolder, name: str, content: bytes) -> bool:
@@ -76,16 +144,15 @@ def _create(folder: RunFolder, name: str, content: bytes) -> bool:
     return True
 
 
-def _lock(folder: RunFolder) -> BaseFileLock | None:
+def _lock(folder: RunFolder, seconds: float) -> BaseFileLock | None:
     if not folder.is_local:
         return None
-    lock = FileLock(os.path.join(folder.path, LOCK), thread_local=False)
+    # A soft lock would outlive a killed job, and keep every other node out for good.
+    lock = FileLock(os.path.join(folder.path, LOCK), thread_local=False, fallback_to_soft=False)
     try:
-        lock.acquire(timeout=_LOCK_SECONDS)
+        lock.acquire(timeout=seconds)
     except Timeout:
-        raise RuntimeError(
-            f"Another process is writing to {folder}. Stop it, or leave out resume=True to start a new run."
-        ) from None
-    except NotImplementedError:  # some cluster file systems
+        raise
+    except OSError:  # each cluster file system refuses locks with an error of its own
         return None
     return lock

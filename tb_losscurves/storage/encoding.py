@@ -1,7 +1,7 @@
 """The events that a LossLogger writes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -23,17 +23,28 @@ SHARED_CHARTS = {
 }
 
 
-def epoch_event(epoch: int, entry: bytes, records: Mapping[str, PhaseRecord], wall_time: float) -> Event:
+def epoch_tags(records: Mapping[str, PhaseRecord]) -> Iterator[str]:
+    for phase, record in records.items():
+        for metric, value in zip(
+            tags.OF_AN_EPOCH, (record.loss, record.top1_error, record.losses), strict=True
+        ):
+            if value is not None:
+                yield tags.tag(metric, phase)
+
+
+def epoch_event(
+    epoch: int, entry: bytes, records: Mapping[str, PhaseRecord], wall_time: float, moved: Mapping[str, str]
+) -> Event:
+    """`moved` has another tag for each that the script used first."""
     event = Event(wall_time=wall_time, step=epoch)
     values = event.summary.value
     for phase, record in records.items():
-        values.add(tag=tags.tag(tags.LOSS, phase), simple_value=record.loss)
+        loss, error, histogram = (moved.get(tag := tags.tag(m, phase), tag) for m in tags.OF_AN_EPOCH)
+        values.add(tag=loss, simple_value=record.loss)
         if record.top1_error is not None:
-            values.add(tag=tags.tag(tags.TOP1_ERROR, phase), simple_value=record.top1_error)
-        if record.losses is not None:
-            histogram = values.add(tag=tags.tag(tags.SAMPLE_LOSS, phase)).histo
-            if not fill_histogram(histogram, record.losses):
-                del values[-1]
+            values.add(tag=error, simple_value=record.top1_error)
+        if record.losses is not None and not fill_histogram(values.add(tag=histogram).histo, record.losses):
+            del values[-1]
     journal = values.add(tag=tags.JOURNAL)
     journal.metadata.plugin_data.plugin_name = tags.JOURNAL_PLUGIN
     journal.tensor.dtype = DT_STRING

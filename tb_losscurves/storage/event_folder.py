@@ -1,18 +1,18 @@
 """One folder of events, kept up to date."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from tb_losscurves.storage.event_layout import FolderFacts
-from tb_losscurves.storage.event_listing import (
-    SETTINGS_FILES,
-    Stamp,
-    as_os_error,
-    is_event_file,
-    natural_order,
+from tb_losscurves.storage.event_listing import SETTINGS_FILES, Stamp, as_os_error, natural_order
+from tb_losscurves.storage.event_names import is_event_file
+from tb_losscurves.storage.event_reader import (
+    EventFileReader,
+    FileContents,
+    OnRead,
+    hparams_of,
+    refresh_files,
 )
-from tb_losscurves.storage.event_reader import EventFileReader, FileContents
 from tb_losscurves.storage.event_scalars import POINT
 from tb_losscurves.storage.folder import MARKER, FormatError, RunFolder
 
@@ -29,7 +29,7 @@ class FolderContents:
 
     @property
     def hparams(self) -> dict[str, Any]:
-        return {name: value for file in self.files for name, value in file.hparams.items()}
+        return hparams_of(self.files)
 
     @property
     def problems(self) -> list[str]:
@@ -40,10 +40,9 @@ class FolderContents:
     def facts(self) -> FolderFacts:
         sizes = {tag: size for file in self.files for tag, size in file.sizes.items()}
         has_curve = any(size > POINT.itemsize for size in sizes.values())
-        is_ours = (
-            self.marker is not None or self.refusal is not None or any(f.journal_parts for f in self.files)
-        )
-        return FolderFacts(sizes.keys(), is_ours, None if has_curve else self.hparams or None)
+        has_epochs = self.refusal is not None or any(file.journal_parts for file in self.files)
+        is_ours = has_epochs or self.marker is not None
+        return FolderFacts(sizes.keys(), is_ours, has_epochs, None if has_curve else self.hparams or None)
 
 
 class EventFolder:
@@ -52,7 +51,7 @@ class EventFolder:
         self._stamps: dict[str, Stamp] = {}
         self._files: dict[str, EventFileReader] = {}
 
-    def refresh(self, stamps: dict[str, Stamp], on_read: Callable[[int], object]) -> bool:
+    def refresh(self, stamps: dict[str, Stamp], on_read: OnRead) -> bool:
         """Catch up with a new listing, and say whether `contents` changed."""
         if stamps == self._stamps:
             return False
@@ -67,9 +66,10 @@ class EventFolder:
 
         names = sorted(filter(is_event_file, stamps), key=natural_order)
         self._files = {name: self._files.get(name) or EventFileReader(folder, name) for name in names}
-        for name, file in self._files.items():
-            file.refresh(stamps[name], on_read)
-        files = sorted((file.contents for file in self._files.values()), key=lambda file: file.started)
+        refresh_files(folder, self._files, stamps, on_read)
+        files = [file.contents for file in self._files.values()]
+        if marker is None:  # a LossLogger names its files in order, whatever the clocks say
+            files.sort(key=lambda file: file.started)
         self.contents = FolderContents(folder, files, marker, tuple(n for n in SETTINGS_FILES if n in stamps))
         # A file that could not be read is tried again next time.
         self._stamps = {} if any(file.failure for file in self._files.values()) else stamps

@@ -16,6 +16,7 @@ from tb_losscurves.storage.spellings import TEST, TRAIN, VAL, meaning, phase_rol
 class FolderFacts(NamedTuple):
     tags: Collection[str]
     is_ours: bool
+    has_epochs: bool  # ended by a LossLogger, which makes the folder a run by itself
     lone_hparams: dict[str, Any] | None  # set where the folder has hyperparameters and no curve
 
 
@@ -31,10 +32,12 @@ class Part(NamedTuple):
 
 def group_into_runs(folders: Mapping[str, FolderFacts], root: str) -> dict[str, list[Part]]:
     """Each run's path and its parts. A path need not exist: `a_train` and `a_val` make the run `a`."""
+    plain = {path: facts for path, facts in folders.items() if facts.tags and not facts.has_epochs}
     foreign = {path: facts for path, facts in folders.items() if not facts.is_ours}
     homes: dict[str, tuple[str, Part]] = {}
-    for rule in (_lines, _hparams_calls, _phase_folders):
-        unplaced = {path: facts for path, facts in foreign.items() if path not in homes and path != root}
+    # A LossLogger that is used as a SummaryWriter may write one phase of a run, but never a line or a result.
+    for rule, candidates in ((_lines, foreign), (_hparams_calls, foreign), (_phase_folders, foreign | plain)):
+        unplaced = {path: facts for path, facts in candidates.items() if path not in homes and path != root}
         homes.update((part.folder, (run, part)) for run, part in rule(unplaced, folders, root))
 
     runs: dict[str, list[Part]] = defaultdict(list)
@@ -43,8 +46,9 @@ def group_into_runs(folders: Mapping[str, FolderFacts], root: str) -> dict[str, 
         while run in homes:  # add_scalars inside `train/`
             run, outer = homes[run]
             part = part._replace(phase=part.phase or outer.phase, label=f"{outer.label}/{part.label}")
-        if path == root and path in foreign and phase_role(basename(path)) == VAL:
-            part = part._replace(phase=VAL if _fits(VAL, foreign[path]) else "")
+        is_apart = path == root or (path not in homes and f"{dirname(path)}/{TRAIN}" in folders)
+        if is_apart and path in plain and phase_role(basename(path)) == VAL:
+            part = part._replace(phase=VAL if _fits(VAL, plain[path]) else "")
         runs[run].append(part)
     return runs
 

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from tb_losscurves.storage.event_names import is_event_file
 from tb_losscurves.storage.folder import MARKER, FormatError, RunFolder
+from tb_losscurves.storage.mirrors import drop_replaced_runs
 
 # Lightning and Ultralytics keep hyperparameters in these.
 SETTINGS_FILES = ("hparams.yaml", "args.yaml")
@@ -23,11 +25,6 @@ class Stamp(NamedTuple):
 Listing = dict[str, dict[str, Stamp]]
 
 
-def is_event_file(name: str) -> bool:
-    # Hidden names are the half-made copies of rsync and macOS.
-    return "tfevents" in name and not name.startswith(".")
-
-
 def natural_order(name: str) -> list[str | int]:
     """A sort key that puts `run2` before `run10`."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]{1,30})", name))]
@@ -39,6 +36,7 @@ def list_logs(root: RunFolder, problems: list[str]) -> Listing:
     for path, stamp in _local_files(root.path, problems) if root.is_local else _remote_files(root):
         folder, _, name = path.rpartition("/")
         listing.setdefault(folder, {})[name] = stamp
+    drop_replaced_runs(root.fs, listing, problems)
     return {folder: files for folder, files in listing.items() if files.keys() - SETTINGS_FILES}
 
 

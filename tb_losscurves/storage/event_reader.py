@@ -1,6 +1,7 @@
 """Reading every scalar, journal entry and hyperparameter of an event file, and then only what is new."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import compress
 from operator import not_
@@ -12,7 +13,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from tb_losscurves.storage import tags
 from tb_losscurves.storage.event_hparams import HPARAMS_TAGS, hparams_in_summary
-from tb_losscurves.storage.event_listing import Stamp, as_os_error, is_event_file, list_logs, natural_order
+from tb_losscurves.storage.event_listing import Stamp, as_os_error, list_logs, natural_order
+from tb_losscurves.storage.event_names import is_event_file
 from tb_losscurves.storage.event_records import BLOCK_BYTES, MAX_RECORD_BYTES, Block, read_blocks
 from tb_losscurves.storage.event_scalars import POINT, no_scalars, plain_scalars
 from tb_losscurves.storage.folder import FormatError, RunFolder
@@ -20,9 +22,12 @@ from tb_losscurves.storage.journal import Journal, JournalColumns
 from tb_losscurves.storage.journal_events import decode_epochs
 
 _REMOTE_BLOCK_BYTES = 16 * BLOCK_BYTES
+_REMOTE_READERS = 8
 _SEAM_BYTES = 16
 _JOURNAL_TAG = tags.JOURNAL.encode()
 _FEW_RECORDS = 16  # protobuf parses these sooner than NumPy gets started
+
+OnRead = Callable[[int], object]  # told how many bytes were read
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,12 @@ class FileContents:
     journal_parts: tuple[JournalColumns, ...] = ()
     hparams: dict[str, Any] = field(default_factory=dict)
     problems: tuple[str, ...] = ()
+    other_tags: frozenset[str] = frozenset()  # of pictures, histograms and the like
+
+    @property
+    def tags(self) -> frozenset[str]:
+        """All but those in the events that end epochs."""
+        return self.other_tags.union(self.sizes)
 
     def points(self, tag: str) -> np.ndarray:
         """The tag's points in the order written. Scalars that belong to a journal entry are not among them."""
@@ -56,9 +67,10 @@ class EventFileReader:
         self._buffers: dict[str, bytearray] = {}
         self._journal_parts: list[JournalColumns] = []
         self._hparams: dict[str, Any] = {}
+        self._other_tags: set[str] = set()
         self._damaged_bytes = self._oversized = 0
 
-    def refresh(self, stamp: Stamp, on_read: Callable[[int], object] = lambda size: None) -> None:
+    def refresh(self, stamp: Stamp, on_read: OnRead = lambda size: None) -> None:
         """Read what was added since the last call, and replace `contents`."""
         if stamp == self._stamp:
             return
@@ -77,6 +89,7 @@ class EventFileReader:
             tuple(self._journal_parts),
             self._hparams,
             (f"{self._folder}/{self._name} {'; '.join(faults)}.",) if faults else (),
+            frozenset(self._other_tags),
         )
 
     def _faults(self, size: int) -> list[str]:
@@ -99,7 +112,7 @@ class EventFileReader:
         with as_os_error():
             return self._folder.fs.cat_file(path, start=start, end=end)
 
-    def _read_up_to(self, size: int, on_read: Callable[[int], object]) -> None:
+    def _read_up_to(self, size: int, on_read: OnRead) -> None:
         seam_start = self._offset - len(self._seam)
         if size < self._offset or (self._seam and self._read(seam_start, self._offset) != self._seam):
             self._forget()  # Another file has taken this name.
@@ -188,6 +201,8 @@ class EventFileReader:
                 self._hparams = self._hparams | hparams_in_summary(value)
             elif kind == "tensor" and (number := _tensor_scalar(value)) is not None:
                 scalars.append((value.tag, number))
+            else:
+                self._other_tags.add(value.tag)
         return scalars
 
 
@@ -215,15 +230,32 @@ def journal_of(files: Iterable[FileContents]) -> Journal:
     return Journal([part for file in by_name for part in file.journal_parts])
 
 
-def read_journal(folder: RunFolder) -> Journal:
-    """Damaged records are left out."""
-    folder.read_marker()  # Refuses a newer format.
-    files = []
-    for name, stamp in list_logs(folder, []).get(folder.path, {}).items():
-        if is_event_file(name):
-            file = EventFileReader(folder, name)
-            file.refresh(stamp)
-            if file.failure is not None:
-                raise file.failure
-            files.append(file.contents)
-    return journal_of(files)
+def hparams_of(files: Iterable[FileContents]) -> dict[str, Any]:
+    """Of files that are oldest first."""
+    return {name: value for file in files for name, value in file.hparams.items()}
+
+
+def refresh_files(
+    folder: RunFolder, files: Mapping[str, EventFileReader], stamps: Mapping[str, Stamp], on_read: OnRead
+) -> None:
+    def refresh(name: str) -> None:
+        files[name].refresh(stamps[name], on_read)
+
+    if folder.is_local or len(files) == 1:
+        for name in files:
+            refresh(name)
+    else:  # a long run on an object store has hundreds of files
+        with ThreadPoolExecutor(_REMOTE_READERS) as pool:
+            list(pool.map(refresh, files))
+
+
+def read_event_files(folder: RunFolder) -> list[FileContents]:
+    """Those of a run that is to be continued, oldest first. Damaged records are left out."""
+    stamps = list_logs(folder, []).get(folder.path, {})
+    names = sorted(filter(is_event_file, stamps), key=natural_order)
+    files = {name: EventFileReader(folder, name) for name in names}
+    refresh_files(folder, files, stamps, lambda size: None)
+    for file in files.values():
+        if file.failure is not None:
+            raise file.failure
+    return [file.contents for file in files.values()]

@@ -1,9 +1,9 @@
 """A run's folder, local or remote: the names of its files, and its format version."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
-from os import PathLike, fspath
 from typing import Any
 from urllib.parse import quote
 
@@ -16,6 +16,7 @@ FORMAT_KEY = "tb_losscurves.format"
 MARKER = "losscurves.json"
 LOCK = ".losscurves.lock"
 TURN = ".losscurves.turn."  # followed by a number
+HEARTBEAT = ".losscurves.alive"
 
 
 class FormatError(ValueError):
@@ -38,9 +39,15 @@ class RunFolder:
     path: str
 
     @classmethod
-    def at(cls, location: str | PathLike[str]) -> "RunFolder":
+    def at(cls, location: str | os.PathLike[str]) -> "RunFolder":
         """Resolve a path or fsspec URL. A local path becomes absolute, so a later `chdir` is harmless."""
-        fs, path = url_to_fs(fspath(location))
+        protocols, separator, path = os.fspath(location).rpartition("://")
+        if not separator:
+            protocols, path = "file", os.path.abspath(os.path.expanduser(path))
+        # fsspec takes every `::` to chain two protocols, even in the name of a folder.
+        path, colons, rest = path.partition("::")
+        fs, resolved = url_to_fs(f"{protocols}://{path}{'_' * bool(colons)}")
+        path = resolved[:-1] + colons + rest if colons else resolved
         return cls(fs, path.rstrip("/") or "/")
 
     @property
@@ -50,12 +57,18 @@ class RunFolder:
     def __str__(self) -> str:
         return self.path if self.is_local else self.fs.unstrip_protocol(self.path)
 
+    def is_same(self, other: "RunFolder") -> bool:
+        if self.is_local and other.is_local:
+            return os.path.realpath(self.path) == os.path.realpath(other.path)
+        return str(self) == str(other)
+
     def file(self, name: str) -> str:
         return f"{self.path}/{name}"
 
     def prepare(self) -> dict[str, int]:
         """Make the folder if it is missing, and give the size of each thing in it, by name."""
-        self.fs.makedirs(self.path, exist_ok=True)
+        if self.is_local or self.path.startswith("/"):  # an object store would make the bucket
+            self.fs.makedirs(self.path, exist_ok=True)
         self.fs.invalidate_cache(self.path)
         try:
             listing = self.fs.ls(self.path, detail=True)
@@ -89,12 +102,12 @@ class RunFolder:
         return self.file(f"{kind}/phase={quote(phase, safe='')[:200]}/{number:08d}.parquet")
 
     def read_marker(self) -> dict[str, Any] | None:
-        """A LossLogger run's `format` and `class_names`, or None for any other folder."""
+        """A LossLogger run's `format`, `id`, `class_names` and `parent`, or None for any other folder."""
         path = self.file(MARKER)
         try:
             # Empty for a moment while a new run claims the folder.
             marker = json.loads(self.fs.cat_file(path) or b'{"format": 1}')
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
         except ValueError as error:
             raise FormatError(f"{path} is damaged: {error}") from error

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
-from tb_losscurves.storage.claim import Claim, claim_free
+from tb_losscurves.storage.claim import About, Claim, claim_free
 from tb_losscurves.storage.encoding import epoch_event
 from tb_losscurves.storage.event_file import EventFileWriter
 from tb_losscurves.storage.folder import RunFolder
@@ -29,6 +29,7 @@ class QueuedEpoch:
     serial: int
     wall_time: float
     phases: dict[str, PhaseRecord]
+    moved_tags: dict[str, str] = field(default_factory=dict)
     # Where each phase's rows and previews went, so that a second attempt does not write them again.
     placed: dict[str, tuple[int, int, int]] = field(default_factory=dict)
     preview_files: dict[str, int] = field(default_factory=dict)
@@ -49,25 +50,27 @@ class QueuedEpoch:
                 previews,
                 record.partial,
             )
-        event = epoch_event(
-            self.epoch, encode_entry(self.epoch, self.serial, entries), self.phases, self.wall_time
-        )
+        entry = encode_entry(self.epoch, self.serial, entries)
+        event = epoch_event(self.epoch, entry, self.phases, self.wall_time, self.moved_tags)
         return Record("", frame(event.SerializeToString()))
 
 
 class RunFiles:
-    def __init__(self, claim: Claim, class_names: Sequence[str] | None, suffix: str) -> None:
-        self.claim, self._class_names, self._suffix = claim, class_names, suffix
+    def __init__(self, claim: Claim, about: About, suffix: str) -> None:
+        self.claim, self._about, self._suffix = claim, about, suffix
         self._file_numbers = count(claim.folder.next_file_number() if claim.resumed else 0)
         self._event_files: dict[str, EventFileWriter] = {}
 
     def was_deleted(self) -> bool:
         return "" in self._event_files and self._event_files[""].was_deleted()
 
+    def is_ousted(self) -> bool:
+        return self.was_deleted() or self.claim.was_taken_over()
+
     def start_again(self) -> None:
         """Claim the folder anew, or a sibling if another run has it now."""
-        self.claim.release()
-        self.claim = claim_free(self.claim.folder, self._class_names)
+        self.claim.unlock()
+        self.claim = claim_free(self.claim.folder, self._about)
         self._event_files.clear()
 
     def write_tables(self, epochs: Sequence[QueuedEpoch]) -> None:
@@ -95,5 +98,9 @@ class RunFiles:
         if subfolder not in self._event_files or (subfolder and self._event_files[subfolder].was_deleted()):
             folder = self.claim.folder
             folder = RunFolder(folder.fs, folder.file(subfolder)) if subfolder else folder
-            self._event_files[subfolder] = EventFileWriter(folder, self._suffix)
+            self._event_files[subfolder] = EventFileWriter(folder, self.claim.run_id, self._suffix)
         self._event_files[subfolder].append(records)
+
+    def put_first(self, records: bytes) -> None:
+        """Write a file that readers take before all the others."""
+        EventFileWriter(self.claim.folder, self.claim.run_id, self._suffix, sorts_first=True).append(records)

@@ -151,6 +151,22 @@ def test_a_stalled_disk_holds_up_nothing_and_memory_stays_bounded(log, monkeypat
     assert len(run.curves.query("metric == 'loss'")) == 200 and len(run.store.stored_epochs("val")) == 9
 
 
+def test_epochs_larger_than_the_backlog_cost_the_next_nothing(log, monkeypatch):
+    released, write = threading.Event(), RunFiles.write_tables
+    monkeypatch.setattr(RunFiles, "write_tables", lambda *args: (released.wait(), write(*args)))
+    monkeypatch.setattr("tb_losscurves.storage.run_writer.BACKLOG_BYTES", 1 << 20)
+    try:
+        log.add_text("long", "x" * (3 << 20))
+        epochs(log, 2, rows=200_000, flush=False)
+        epochs(log, 3, flush=False)
+    finally:
+        released.set()
+    log.close()
+    assert (
+        whole_epochs(log.log_dir) == load_run(log.log_dir).curve("lr", "").steps.tolist() == [0, 1, 2, 3, 4]
+    )
+
+
 def test_a_folder_that_cannot_be_written_fails_at_once(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(OSError, match="file"):

@@ -1,5 +1,6 @@
 """Several processes, threads and readers at one folder."""
 
+import errno
 import gc
 import json
 import multiprocessing
@@ -8,17 +9,16 @@ import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest.mock import Mock
 
 import fsspec
 import pytest
 from torch import nn
 
 from tb_losscurves import LossLogger, load_run, load_runs
-from tb_losscurves.logger import _open_runs
 from tb_losscurves.messages import LossCurvesWarning
+from tb_losscurves.storage import run_writer
 from tb_losscurves.storage.run_files import RunFiles
-from tests.helpers import classified
+from tests.helpers import classified, refuse_locks
 
 needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 
@@ -76,10 +76,11 @@ def stored_losses(folder):
 @pytest.mark.parametrize("store", ["s3", "a disk without locks"])
 def test_without_locks_the_latest_resumer_has_the_run(request, tmp_path, monkeypatch, store, moment):
     folder = f"{request.getfixturevalue('s3_bucket') if store == 's3' else tmp_path.as_posix()}/run"
-    monkeypatch.setattr("tb_losscurves.storage.claim.FileLock.acquire", Mock(side_effect=NotImplementedError))
+    if store != "s3":
+        refuse_locks(monkeypatch, errno.ENOSYS)
     first, second = LossLogger(folder), []
     one_epoch(first, 1.0)
-    _open_runs.clear()  # or the second would close the first, as in a notebook
+    run_writer._running.clear()  # or the second would share its writer, as one process does
 
     def resume():
         second.append(LossLogger(folder, resume=True))

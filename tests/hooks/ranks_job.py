@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from dataclasses import asdict
+from inspect import signature
 from pathlib import Path
 
 import torch
@@ -12,8 +13,9 @@ from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset, WeightedRandomSampler
 
 from tb_losscurves import LossLogger
+from tb_losscurves.messages import LossCurvesWarning
 from tb_losscurves.recording import mail, ranks
-from tests.helpers import classified
+from tests.helpers import classified, logged
 
 LOSSES, LOGITS, TARGETS = classified(499)
 DATA = TensorDataset(LOGITS, TARGETS)
@@ -111,10 +113,113 @@ def resumed(log):
     log.add_batch("val", [float(log.epoch)])
 
 
+def numbered_differently(log):
+    for epoch in (1, 2):
+        go(log, sharded())
+        summary = log.end_epoch(epoch * (4 - 2 * bool(RANK)))  # rank 0's first number is the others' second
+        dist.barrier()
+    return summary
+
+
+def once_more_on_other_ranks(log):
+    if RANK:
+        go(log, sharded())
+        assert log.end_epoch()["val"].partial
+    dist.barrier()
+    go(log, sharded())
+
+
+def make(folder):
+    return LossLogger(folder, figure_every=0)
+
+
+def extra_logger_on_rank_0():
+    extra = None if RANK else make("runs/extra")
+    with make("runs/beside_extra") as log:
+        log.add_scalar("own", RANK, 0)
+        go(log, sharded())
+        summary = log.end_epoch()
+        dist.barrier()
+    assert log.log_dir.endswith("beside_extra")
+    if extra is not None:
+        extra.close()
+    return summary
+
+
+def a_folder_each():
+    with LossLogger(f"runs/each/rank{RANK}", figure_every=0) as log:
+        log.add_scalar("own", RANK, 0)
+        dist.barrier()
+        log.flush()
+        assert logged(f"runs/each/rank{RANK}", "own") and log.log_dir.endswith(f"rank{RANK}")
+        go(log, sharded())
+        return log.end_epoch()
+
+
+def folders_by_the_clock():
+    with LossLogger(f"runs/clock/12-00-0{RANK}", figure_every=0) as log:
+        go(log, sharded())
+        assert log.log_dir.endswith("12-00-00")
+        return log.end_epoch()
+
+
+def made_on_the_last_rank():
+    if RANK == WORLD - 1:
+        with LossLogger("runs/last", figure_every=0) as log:
+            log.add_scalar("own", RANK, 0)
+            go(log, sharded())
+            return log.end_epoch()
+    return None
+
+
+def made_on_rank_0():
+    if RANK == 0:
+        with LossLogger("runs/made_on_rank_0", figure_every=0) as log:
+            go(log, sharded())
+            return log.end_epoch()
+    return None
+
+
+def tracked_before_accelerate_prepares():
+    from accelerate import Accelerator, PartialState
+
+    PartialState._reset_state()  # an earlier scenario made one for a single process
+    accelerator = Accelerator(cpu=True)
+    with LossLogger("runs/tracked_before_accelerate_prepares", figure_every=0) as log:
+        criterion = log.watch(nn.CrossEntropyLoss())
+        loader = accelerator.prepare(accelerator.prepare(log.track(DataLoader(DATA, 32), "val")))
+        assert len([criterion(x, y) for x, y in loader]) == len(loader) == -(-16 // WORLD)
+        return log.end_epoch()
+
+
+def tensor_parallel():
+    if torch.__version__ < (2, 5):
+        return None
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import Shard, distribute_tensor
+    from torch.distributed.tensor.parallel import loss_parallel
+
+    mesh = init_device_mesh("cpu", (WORLD,))
+    with LossLogger(f"runs/tensor_parallel/{RANK}", figure_every=0, distributed=False) as log:
+        criterion = log.watch(nn.CrossEntropyLoss())
+        for x, y in log.track(DataLoader(TensorDataset(LOGITS.repeat(1, 3), TARGETS), 50), "val"):
+            with loss_parallel():
+                criterion(distribute_tensor(x, mesh, [Shard(1)]), y)
+        return log.end_epoch()
+
+
+def in_one_logger(scenario):
+    # Other ranks may be given a folder that cannot exist, as on a machine of their own.
+    name = scenario.__name__
+    folder = f"runs/{name}" if RANK == 0 or scenario is padded else f"{os.devnull}/{name}"
+    with LossLogger(folder, figure_every=0, resume=scenario is resumed) as log:
+        summary = scenario(log)
+        return summary if scenario in (ended_on_rank_0, numbered_differently) else log.end_epoch()
+
+
 def main():
-    ranks.JOIN_SECONDS = 60  # generous where every rank does come
     report = {}
-    scenarios = [
+    everyone_comes = [
         made_before_the_group,
         padded,
         own_ids,
@@ -122,8 +227,6 @@ def main():
         unsharded_on_all,
         unsharded_on_rank_0,
         accelerated,
-    ]
-    scenarios += [
         repeated_on_purpose,
         large,
         large_without_gloo,
@@ -131,26 +234,23 @@ def main():
         untracked_on_rank_0,
         resumed,
         resumed,
+        numbered_differently,
+        extra_logger_on_rank_0,
+        a_folder_each,
+        folders_by_the_clock,
+        tracked_before_accelerate_prepares,
+        tensor_parallel,
     ]
-    for scenario in [*scenarios, ended_on_rank_0, "made_on_rank_0"]:
-        name = getattr(scenario, "__name__", scenario)
-        if name in ("ended_on_rank_0", "made_on_rank_0"):
-            ranks.JOIN_SECONDS, ranks.LATE_SECONDS = 1, (1, 1)
-        # Other ranks are given a folder that cannot exist, as on a machine of their own.
-        folder = f"runs/{name}" if RANK == 0 else f"{os.devnull}/{name}"
-        summary = None
+    some_stay_away = [once_more_on_other_ranks, ended_on_rank_0, made_on_rank_0, made_on_the_last_rank]
+    for scenario in everyone_comes + some_stay_away:
+        ranks.SHORT_SECONDS = 3 if scenario is extra_logger_on_rank_0 else 0.1
+        ranks.JOIN_SECONDS, ranks.LATE_SECONDS = (60, (60, 60)) if scenario in everyone_comes else (2, (2, 2))
         with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            if scenario == "made_on_rank_0":
-                if RANK == 0:
-                    with LossLogger(folder, figure_every=0) as log:
-                        go(log, sharded())
-                        summary = log.end_epoch()
-            else:
-                with LossLogger(folder, figure_every=0, resume=scenario is resumed) as log:
-                    summary = scenario(log)
-                    summary = summary if scenario is ended_on_rank_0 else log.end_epoch()
-        report[name] = {"summary": summary and asdict(summary), "warnings": [str(w.message) for w in caught]}
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("always", LossCurvesWarning)
+            summary = in_one_logger(scenario) if signature(scenario).parameters else scenario()
+        messages = [str(warning.message) for warning in caught]
+        report[scenario.__name__] = {"summary": summary and asdict(summary), "warnings": messages}
         dist.barrier()
     Path(f"rank-{RANK}.json").write_text(json.dumps(report))
     dist.destroy_process_group()

@@ -1,7 +1,10 @@
+from contextlib import nullcontext
+
 import lightning
 import pytest
 import torch
 import transformers
+from omegaconf import OmegaConf
 from pytest import approx
 from torch import nn
 from torch.nn import functional
@@ -83,6 +86,15 @@ def test_lightning_resumes_the_run_that_the_checkpoint_came_from(tmp_path):
     assert load_run(tmp_path / "run-2").samples("train").groupby("epoch").size().tolist() == [30] * 4
 
 
+@pytest.mark.parametrize("logged", [True, False])
+def test_lightning_logs_only_the_hyperparameters_that_it_would_itself(tmp_path, monkeypatch, logged):
+    monkeypatch.setenv("PRIVATE", "hunter2")
+    module = Frozen(nn.CrossEntropyLoss())
+    module.save_hyperparameters(OmegaConf.create({"lr": 1, "home": "${oc.env:PRIVATE}"}), logger=logged)
+    fit(tmp_path, module, epochs=1, enable_checkpointing=False)
+    assert load_run(tmp_path / "run").hparams == ({"lr": 1, "home": "${oc.env:PRIVATE}"} if logged else {})
+
+
 def test_lightning_under_its_older_name_on_two_ranks(tmp_path):
     example = (ROOT / "examples/lightning_classifier.py").read_text()
     example = example.replace("import lightning", "import pytorch_lightning as lightning", 1).replace(
@@ -121,7 +133,7 @@ def tiny(kind):
     return model, [{"input_ids": x, "labels": y} for x, y in zip(tokens, labels, strict=True)]
 
 
-def make_trainer(folder, model, data, **options):
+def make_trainer(folder, model, data, name="run", **options):
     options = {"learning_rate": 0, "num_train_epochs": 2, "eval_strategy": "epoch"} | options
     arguments = transformers.TrainingArguments(
         str(folder / "checkpoints"),
@@ -132,7 +144,7 @@ def make_trainer(folder, model, data, **options):
         **options,
     )
     trainer = transformers.Trainer(model, arguments, train_dataset=data, eval_dataset=data)
-    attach(trainer, folder / "run", figure_every=0)
+    attach(trainer, folder / name, figure_every=0)
     return trainer
 
 
@@ -155,17 +167,25 @@ def test_trainer_logs_each_samples_loss(tmp_path, kind, accumulation):
         assert run.best(phase=phase).value == approx(together, rel=1e-5)
 
 
-def test_trainer_resumes_within_an_epoch_without_wrong_ids(tmp_path):
+@pytest.mark.parametrize("was_ended", [True, False])
+def test_trainer_resumes_within_an_epoch_and_keeps_the_most_of_it(tmp_path, was_ended):
+    class Kill(transformers.TrainerCallback):
+        def on_step_begin(self, args, state, control, **_):
+            assert was_ended or state.global_step < 9
+
     model, data = tiny("classifier")
-    make_trainer(tmp_path, model, data, save_steps=8).train()
+    first = make_trainer(tmp_path, model, data, save_steps=8)
+    first.add_callback(Kill)
+    with nullcontext() if was_ended else pytest.raises(AssertionError):
+        first.train()
     make_trainer(tmp_path, model, data, num_train_epochs=3, eval_on_start=True).train(
         str(tmp_path / "checkpoints/checkpoint-8")
     )
-    store = load_run(tmp_path / "run").store
-    assert ["id" in store.schema("train", epoch).names for epoch in range(3)] == [True, False, True]
-    assert store.stored_epochs("val") == [0, 1, 2] and not (tmp_path / "run-2").exists()
-    journal = load_run(tmp_path / "run").journal
-    assert len(set(journal["serial"][journal["epoch"] == 0])) == 1
+    run = load_run(tmp_path / "run")
+    assert run.samples("train").groupby("epoch").size().tolist() == [21, 21 if was_ended else 13, 21]
+    assert ["id" in run.store.schema("train", epoch).names for epoch in range(3)] == [True, was_ended, True]
+    assert run.store.stored_epochs("val") == [0, 1, 2] and not (tmp_path / "run-2").exists()
+    assert len(set(run.journal["serial"][run.journal["epoch"] == 0])) == 1
 
 
 def test_a_loader_prepared_by_accelerate(log):

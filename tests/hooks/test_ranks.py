@@ -1,9 +1,12 @@
 import json
+import math
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 from pytest import approx
+from torch.utils.data import DistributedSampler
 
 from tb_losscurves import load_run
 from tests.helpers import ROOT, classified, logged, torchrun
@@ -35,6 +38,8 @@ def agreed(job, name):
         "unsharded_on_all",
         "unsharded_on_rank_0",
         "accelerated",
+        "tracked_before_accelerate_prepares",
+        "once_more_on_other_ranks",
     ],
 )
 def test_the_numbers_of_one_process(job, name):
@@ -87,6 +92,51 @@ def test_one_ranks_share_is_never_passed_off_as_the_whole(job, name):
 def test_a_phase_from_rank_0_alone_is_named_where_its_sampler_is_unknown(job):
     (warning,) = job.reports[0]["untracked_on_rank_0"]["warnings"]
     assert f"Only rank 0 of {job.ranks}" in warning
+
+
+def test_ranks_that_number_epochs_differently_still_meet(job):
+    summary = agreed(job, "numbered_differently")
+    assert (summary["epoch"], summary["phases"]["val"]["count"]) == (8, 499)
+    samples = load_run(job.runs / "numbered_differently").samples("val")
+    assert samples.groupby("epoch").size().to_dict() == {4: 499, 8: 499}
+    (warning,) = job.reports[0]["numbered_differently"]["warnings"]
+    assert "different numbers" in warning
+
+
+def own_values(folder):
+    return [value.simple_value for _, value in logged(folder, "own")]
+
+
+def test_an_extra_logger_on_rank_0_is_not_taken_for_the_shared_one(job):
+    assert agreed(job, "extra_logger_on_rank_0")["phases"]["val"]["count"] == 499
+    assert own_values(job.runs / "beside_extra") == [0]
+
+
+def test_a_folder_for_each_rank_gets_that_ranks_events_and_share(job):
+    assert agreed(job, "a_folder_each")["phases"]["val"]["count"] == 499
+    for rank in range(job.ranks):
+        run = load_run(job.runs / f"each/rank{rank}")
+        assert own_values(run.folder.path) == [rank] and job.reports[rank]["a_folder_each"]["warnings"] == []
+        share = list(DistributedSampler(range(499), job.ranks, rank))[: len(range(rank, 499, job.ranks))]
+        assert run.samples("val").id.tolist() == sorted(share if rank else range(499))
+        assert ("partial" in [finding.kind for finding in run.diagnose()]) == bool(rank)
+
+
+def test_folders_that_differ_by_the_clock_make_one_run(job):
+    assert [folder.name for folder in job.runs.glob("clock/*")] == ["12-00-00"]
+    assert len(load_run(job.runs / "clock").samples("val")) == 499
+
+
+def test_a_logger_on_the_last_rank_alone_writes(job):
+    assert own_values(job.runs / "last") == [job.ranks - 1]
+    (finding,) = load_run(job.runs / "last").diagnose()
+    assert f"rank {job.ranks - 1} of {job.ranks}" in finding.message
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 5), reason="needs the public DTensor")
+def test_a_tensor_parallel_loss_gives_its_total(job):
+    val = agreed(job, "tensor_parallel")["phases"]["val"]
+    assert (val["loss"], val["count"]) == (approx(LOSSES.mean().item() + math.log(3)), 499)
 
 
 def test_the_example(tmp_path):

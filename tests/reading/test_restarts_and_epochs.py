@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from tb_losscurves import load_run, load_runs
 from tb_losscurves.messages import LossCurvesWarning
-from tb_losscurves.storage.event_reader import read_journal
+from tb_losscurves.storage.claim import claim_to_resume
+from tb_losscurves.storage.event_reader import journal_of, read_event_files
 from tb_losscurves.storage.event_records import read_blocks
 from tb_losscurves.storage.folder import MARKER, FormatError, RunFolder
 from tb_losscurves.storage.framing import frame
@@ -89,7 +90,12 @@ def test_an_epoch_logged_again_never_shows_twice(tmp_path, again_from):
     assert points(run, "mAP", "val") == list(enumerate(launches))
     assert run.curves["epoch"].tolist() == [0, 1, 2, 3] * 3
     assert run.all_points["superseded"].sum() == 3 * (3 - again_from)
-    assert read_journal(RunFolder.at(tmp_path))["epoch"].tolist() == [0, 1, 2, *range(again_from, 4)]
+    assert journal_of(read_event_files(RunFolder.at(tmp_path)))["epoch"].tolist() == [
+        0,
+        1,
+        2,
+        *range(again_from, 4),
+    ]
 
 
 def test_a_users_batch_scalars_survive_a_resume_without_false_epochs(tmp_path):
@@ -143,7 +149,7 @@ def test_a_damaged_entry_or_a_mention_of_its_tag_costs_no_other_epoch(tmp_path):
 def test_a_newer_format_is_refused_by_name(tmp_path):
     log_losses(tmp_path / "old", [1])
     (log_losses(tmp_path / "new", [1]) / MARKER).write_text(json.dumps({"format": 7}))
-    for read in (load_run, lambda path: read_journal(RunFolder.at(path))):
+    for read in (load_run, lambda path: claim_to_resume(RunFolder.at(path), {})):
         with pytest.raises(FormatError, match="is in format 7"):
             read(tmp_path / "new")
     with pytest.warns(LossCurvesWarning, match="is in format 7"):

@@ -59,7 +59,7 @@ class Board:
         has_seeds = len(self._groups) < len(self.runs)
         groups = standings(self.runs, group=True).rows if has_seeds else []
         metric, phase, _, note = self.ranking
-        named = Counter(run.resolve_phase(phase) for run in self.runs.values() if run.find(metric, phase))
+        named = Counter(curve.phase for run in self.runs.values() if (curve := run.find(metric, phase)))
         phases = self._phases_by_metric()
         first = [name for name in dict.fromkeys([LOSS, TOP1_ERROR, metric]) if name in phases]
         if TOP1_ERROR in first and ACCURACY in first:

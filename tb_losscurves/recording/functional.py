@@ -1,0 +1,47 @@
+"""Watching the losses of torch.nn.functional where they are called by name, as in `F.nll_loss(output, target)`."""
+
+import weakref
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from tb_losscurves.recording.criteria import KNOWN
+
+FUNCTIONS = {name: getattr(functional, name) for name, _ in KNOWN.values()}
+_NAMES = {id(function): name for name, function in FUNCTIONS.items()}
+
+
+def plain_function(criterion: Any) -> Any:
+    """During a tracked batch, `F.nll_loss` may be a stand-in."""
+    return getattr(criterion, "stands_in_for", criterion)
+
+
+class FunctionalStandIns:
+    def __init__(self) -> None:
+        self._stand_ins: dict[str, Callable[..., Any]] = {}
+        self._wrappers: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+    def add(self, function: Callable[..., Any], call: Callable[[tuple, dict], Any], wrapper: Any) -> bool:
+        """False for any other function. A script that keeps the `wrapper` calls that, and needs no stand-in."""
+        if (name := _NAMES.get(id(function))) is None:
+            return False
+
+        @wraps(function)
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs) if torch.compiler.is_compiling() else call(args, kwargs)
+
+        vars(stand_in)["stands_in_for"] = function
+        self._stand_ins.setdefault(name, stand_in)
+        self._wrappers.setdefault(name, wrapper)
+        return True
+
+    def put_in_place(self, wanted: bool) -> None:
+        losses = vars(functional)
+        for name, stand_in in self._stand_ins.items():
+            if not wanted and losses[name] is stand_in:
+                losses[name] = FUNCTIONS[name]
+            elif wanted and losses[name] is FUNCTIONS[name] and name not in self._wrappers:
+                losses[name] = stand_in

@@ -12,8 +12,8 @@ from torch.distributed import DistError
 
 from tb_losscurves.event_route import EventRoute
 from tb_losscurves.messages import warn
+from tb_losscurves.recording.gathering import gather
 from tb_losscurves.recording.introductions import Greeting
-from tb_losscurves.recording.merging import merge
 from tb_losscurves.recording.outcome import Outcome, describe_non_finite, work_out
 from tb_losscurves.recording.ranks import Follower, Leader, Rank
 from tb_losscurves.recording.recorder import Recorder
@@ -25,7 +25,8 @@ from tb_losscurves.run_so_far import RunSoFar
 
 _NOTHING_SEEN = (
     "end_epoch found no batches. Call add_batch first, or call a watched criterion in a loop over "
-    "track(loader, phase). A watched function of your own must be replaced: loss_fn = log.watch(loss_fn)."
+    "track(loader, phase). A watched function that is not called as F.name(...) must be replaced: "
+    "loss_fn = log.watch(loss_fn)."
 )
 
 
@@ -117,7 +118,7 @@ class Epochs:
                 return agreed
             output = self._open_own_run() if shares else None
 
-        shares = self._gather(epoch, shares)
+        shares = gather(self._rank, epoch, shares)
         number = self.next_epoch if epoch is None else epoch
         outcomes = self._work_out(shares)
         whole = self.so_far.without_tails(number, outcomes, shares)
@@ -134,9 +135,9 @@ class Epochs:
             output.add_epoch(number, whole, previewers)
         if agreed is not None:
             return agreed
-        notes = self._notes(number, shares, outcomes) + [_NOTHING_SEEN] * (
-            is_empty and self.recorder.has_hooks
-        )
+        notes = self._notes(number, shares, outcomes)
+        if is_empty and self.recorder.has_hooks:
+            notes.append(_NOTHING_SEEN)
         for note in notes:  # last, since a filter may turn a warning into an exception
             self.recorder.say_once(note)
         return result
@@ -160,42 +161,6 @@ class Epochs:
                     raise
                 share.notes.append(f"Phase {phase!r} is not logged: {error}.")
         return outcomes
-
-    def _gather(self, epoch: int | None, own: dict[str, Share]) -> dict[str, Share]:
-        ranks = self._rank
-        if ranks is None:
-            return {phase: merge(phase, [share], 1) for phase, share in own.items()}
-        sent: dict[int, dict[str, Share] | None] = {}
-        if isinstance(ranks, Leader):
-            with suppress(DistError):
-                sent = ranks.collect(epoch)
-        everyone = [own, *(shares or {} for shares in sent.values())]
-        phases = dict.fromkeys(phase for shares in everyone for phase in shares)
-        merged = {p: merge(p, [shares[p] for shares in everyone if p in shares], ranks.size) for p in phases}
-        for phase, share in own.items():
-            if (
-                not share.tracked
-                and not share.partial
-                and not any(phase in shares for shares in everyone[1:])
-            ):
-                share.notes.append(
-                    f"Only rank 0 of {ranks.size} logged phase {phase!r}. Its numbers are the whole only if that "
-                    "rank went through all the data. With log.track(loader, phase) the logger can tell."
-                )
-        if len(everyone) < ranks.size:
-            cover = (
-                f"{len(everyone)} of {ranks.size} ranks only"
-                if sent
-                else f"rank {ranks.rank} of {ranks.size} only"
-            )
-            for share in merged.values():
-                share.partial = cover
-                share.notes = [
-                    f"The logged numbers cover {cover}, and are marked as partial. Make the LossLogger and call "
-                    "end_epoch on every rank, in a job that has a process group; only rank 0 writes. If each "
-                    "process is a run of its own, pass distributed=False."
-                ]
-        return merged
 
     def _summarise(
         self, epoch: int, shares: dict[str, Share], outcomes: dict[str, Outcome], whole: dict[str, Outcome]

@@ -21,6 +21,7 @@ def plain_function(criterion: Any) -> Any:
 
 class FunctionalStandIns:
     def __init__(self) -> None:
+        self.in_compiled_code = False  # where a stand-in breaks the graph
         self._stand_ins: dict[str, Callable[..., Any]] = {}
         self._wrappers: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
@@ -31,7 +32,9 @@ class FunctionalStandIns:
 
         @wraps(function)
         def stand_in(*args: Any, **kwargs: Any) -> Any:
-            return function(*args, **kwargs) if torch.compiler.is_compiling() else call(args, kwargs)
+            if torch.compiler.is_compiling() and not self.in_compiled_code:
+                return function(*args, **kwargs)
+            return call(args, kwargs)
 
         vars(stand_in)["stands_in_for"] = function
         self._stand_ins.setdefault(name, stand_in)

@@ -54,6 +54,7 @@ class Watcher:
 
     def watch_functional(self) -> None:
         """For frameworks, whose models call the losses of torch.nn.functional inside."""
+        self._stand_ins.in_compiled_code = True
         for function in FUNCTIONS.values():
             self.watch(function)
 

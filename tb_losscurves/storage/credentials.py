@@ -28,6 +28,7 @@ _ISSUERS = (
 _SECRET = re.compile(
     r"pass_?w(?:or)?ds?|pass_?phrase|secrets?(?:_?key)?(?![a-z])|credentials?|authori[sz]ation|webhook|"
     r"connection_?str(?:ing)?|(?:api|access|auth)_?(?:keys?|token)(?![a-z])|"
+    r"(?:db|database|sql|pg|postgres|redis|mongo|smtp|ftp|proxy|user|admin|root)_?(?:pass|pwd?)(?![a-z])|"
     rf"(?<![a-z])(?:pwd|creds|cookies?|(?:{_ISSUERS})_?(?:keys?|token)|(?:key|token)_(?:{_ISSUERS}))(?![a-z])"
 )
 _SECRET_ENDING = re.compile(r"(?:token|(?<![a-z])(?:pass|pw|o?auth|bearer|jwt|pat))$")
@@ -41,7 +42,7 @@ _DOUBTFUL = re.compile(r"(?:token|key)s?(?![a-z])|(?<![a-z])(?:o?auth|pass|sig|s
 _EMPTY_WORDS = {"value", "default"}
 
 _NO_SECRET = re.compile(r"(?i:|none|null|true|false|\?\?\?|\[\]|\{\})")
-_NUMBER_OR_MARKER = re.compile(r"-?\d{1,6}(?:\.\d+)?|<[^<>]*>|\[[A-Z_]+\]")
+_NUMBER_OR_MARKER = re.compile(r"-?\d{1,6}(?:\.\d+)?|\W{1,2}|\W?<[^<>]*>|\[[A-Z_]+\]")
 _RANDOM = re.compile(
     r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-"
 )

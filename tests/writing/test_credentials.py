@@ -26,6 +26,7 @@ SECRET_NAMES = """
 ORDINARY = {
     "max_tokens": 512,
     "max_new_tokens": "64",
+    "max_token": "4096",
     "tokenizer": "bert-base-uncased",
     "hf_tokenizer": "gpt2",
     "tokenizer.pad_token": "[PAD]",
@@ -61,7 +62,7 @@ def test_masked_by_name(name):
 
 
 def test_a_doubtful_name_masks_only_what_looks_random_and_a_password_may_be_a_number():
-    given = {"key": RANDOM, "tokens.ci": RANDOM[::-1], "sort.key": "length", "password": 1234}
+    given = {"key": RANDOM, "tokens.ci": RANDOM[::-1], "sort.key": "length", "dbpass": 1234}
     assert list(mask_all(given).values()) == ["***", "***", "length", "***"]
 
 

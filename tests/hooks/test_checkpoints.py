@@ -18,9 +18,12 @@ from tests.hooks.test_frameworks import LOGITS, TARGETS, Frozen, make_trainer, t
 STEPS = 6  # in an epoch of either framework
 
 
-def fit(root, name, epochs, step=None, rows=24, **options):
-    saver = ModelCheckpoint(root / "checkpoints", "{step}", save_top_k=-1, every_n_train_steps=3)
-    callbacks = [LossCurvesCallback(name and root / name, figure_every=0, **options), *[saver] * (not step)]
+def fit(root, name, epochs, step=None, rows=24):
+    savers = [
+        ModelCheckpoint(root / "checkpoints", "{step}", save_top_k=-1, **when)
+        for when in ({"every_n_epochs": 1}, {"every_n_train_steps": STEPS + 3})
+    ]
+    callbacks = [LossCurvesCallback(name and root / name, figure_every=0), *savers * (not step)]
     quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": not step}
     trainer = lightning.Trainer(max_epochs=epochs, callbacks=callbacks, accelerator="cpu", **quiet)
     loader = DataLoader(TensorDataset(LOGITS[:rows], TARGETS[:rows]), 4)

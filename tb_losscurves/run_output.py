@@ -122,7 +122,7 @@ class RunOutput:
     def add_event(self, event: Event, subfolder: str = "") -> None:
         """One of the script's own."""
         moved = []
-        for value in () if subfolder else event.summary.value:
+        for value in () if subfolder else event.summary.value[:]:  # a slice is quicker to go through
             if (tag := self._writer.owners.for_script(value.tag)) != value.tag:
                 moved += [] if tag in self._moved_tags else [(value.tag, tag)]
                 value.tag = tag

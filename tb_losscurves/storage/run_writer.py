@@ -125,8 +125,10 @@ class RunWriter:
         self._tell()
 
     def _admit(self, kind: str, size: int, limit: int | None = None) -> bool:
-        self._largest[kind] = max(self._largest[kind], size)
-        if self._held[kind] > max(limit or BACKLOG_BYTES, _LARGEST_IN_BACKLOG * self._largest[kind]):
+        if size > self._largest[kind]:
+            self._largest[kind] = size
+        held = self._held[kind]
+        if held > (limit or BACKLOG_BYTES) and held > _LARGEST_IN_BACKLOG * self._largest[kind]:
             return False
         self._held[kind] += size
         self._queued[kind] += size

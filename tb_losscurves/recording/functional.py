@@ -10,8 +10,10 @@ from torch.nn import functional
 
 from tb_losscurves.recording.criteria import KNOWN
 
-FUNCTIONS = {name: getattr(functional, name) for name, _ in KNOWN.values()}
-_NAMES = {id(function): name for name, function in FUNCTIONS.items()}
+
+def functional_losses() -> dict[str, Callable[..., Any]]:
+    """As they are now, since kernel libraries put their own in their place."""
+    return {name: plain_function(getattr(functional, name)) for name, _ in KNOWN.values()}
 
 
 def plain_function(criterion: Any) -> Any:
@@ -27,7 +29,8 @@ class FunctionalStandIns:
 
     def add(self, function: Callable[..., Any], call: Callable[[tuple, dict], Any], wrapper: Any) -> bool:
         """False for any other function. A script that keeps the `wrapper` calls that, and needs no stand-in."""
-        if (name := _NAMES.get(id(function))) is None:
+        name = next((name for name, loss in functional_losses().items() if loss is function), None)
+        if name is None:
             return False
 
         @wraps(function)
@@ -45,6 +48,6 @@ class FunctionalStandIns:
         losses = vars(functional)
         for name, stand_in in self._stand_ins.items():
             if not wanted and losses[name] is stand_in:
-                losses[name] = FUNCTIONS[name]
-            elif wanted and losses[name] is FUNCTIONS[name] and name not in self._wrappers:
+                losses[name] = plain_function(stand_in)
+            elif wanted and losses[name] is plain_function(stand_in) and name not in self._wrappers:
                 losses[name] = stand_in

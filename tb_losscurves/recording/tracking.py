@@ -48,9 +48,8 @@ class TrackedLoader(StandIn, Generic[Item]):
         return type(self._wrapped)
 
     def __getattr__(self, name: str) -> Any:
-        if (
-            name == "__pl_saved_args"
-        ):  # Lightning and Fabric ask for it to build a loader like this for each rank
+        # Lightning and Fabric ask for this to build a loader of the same type for each rank.
+        if name == "__pl_saved_args":
             raise TypeError("A tracked loader cannot be rebuilt. Set the loader up first, and then track it.")
         return super().__getattr__(name)
 
@@ -164,9 +163,8 @@ def _keep_tracking_through_accelerate() -> None:
         if not isinstance(data_loader, TrackedLoader):
             return plain(self, data_loader, *args, **kwargs)
         prepared = plain(self, data_loader._wrapped, *args, **kwargs)
-        prepared._is_accelerate_prepared = (
-            True  # `prepare` marks only what it knows, and would shard it twice
-        )
+        # `prepare` marks only the loaders that it made, and would shard this one a second time.
+        prepared._is_accelerate_prepared = True
         return data_loader._track_alike(prepared)
 
     vars(prepare_data_loader)["keeps_tracking"] = True

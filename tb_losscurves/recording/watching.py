@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from tb_losscurves.recording.criteria import Criterion, is_sharded
-from tb_losscurves.recording.functional import FUNCTIONS, FunctionalStandIns, plain_function
+from tb_losscurves.recording.functional import FunctionalStandIns, functional_losses, plain_function
 from tb_losscurves.recording.module_hooks import PrivateHook
 from tb_losscurves.recording.recorder import Recorder
 from tb_losscurves.recording.tracked_batch import Source, TrackedBatch
@@ -55,7 +55,7 @@ class Watcher:
     def watch_functional(self) -> None:
         """For frameworks, whose models call the losses of torch.nn.functional inside."""
         self._stand_ins.in_compiled_code = True
-        for function in FUNCTIONS.values():
+        for function in functional_losses().values():
             self.watch(function)
 
     def remove_hooks(self) -> None:

@@ -66,6 +66,16 @@ def test_lightning_logs_each_loader_with_ids(tmp_path, criterion):
         assert samples.loss.tolist() == approx(2 * LOSSES[:rows].tolist())
 
 
+def test_a_loss_that_a_library_has_replaced_is_still_watched(tmp_path, monkeypatch):
+    def fused(x, y, reduction="mean", plain=functional.cross_entropy):
+        return plain(x, y, reduction=reduction)
+
+    monkeypatch.setattr(functional, "cross_entropy", fused)
+    fit(tmp_path, Frozen(lambda x, y: functional.cross_entropy(x, y)), epochs=1)
+    assert load_run(tmp_path / "run").samples("train").loss.tolist() == approx(LOSSES)
+    assert functional.cross_entropy is fused
+
+
 def test_lightning_falls_back_on_the_steps_loss(tmp_path):
     fit(tmp_path, Frozen(lambda x, y: x.mean()), accumulate_grad_batches=3)
     assert load_run(tmp_path / "run").best(phase="train").value == approx(LOGITS.mean().item(), rel=1e-5)

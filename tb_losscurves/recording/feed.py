@@ -83,7 +83,7 @@ class Feed:
             samples = 1 if rows % size else size
             batch, hints, rows = _unflattened(batch, rows, samples), hints._replace(class_dim=-1), samples
         is_repeat = start > 0 and start + rows > size
-        if is_repeat and self.source is Source.WATCHED:
+        if is_repeat and self.source is not Source.ADDED:
             raise ValueError(
                 "a watched loss was computed more than once on one batch, as with mixup or auxiliary heads or a "
                 "loop that fetches ahead, and only your loop knows how they combine"

@@ -121,6 +121,14 @@ def test_a_loss_called_by_name_is_watched_without_rebinding(log):
     assert [(summary[p].loss, summary[p].count) for p in summary] == [(approx(LOSSES.mean().item()), 40)] * 3
 
 
+def test_two_calls_by_name_on_one_batch_log_nothing_wrong(log):
+    log.watch(functional.cross_entropy)
+    with pytest.warns(LossCurvesWarning, match="more than once"):
+        for x, y in log.track(LOADER, "train"):
+            functional.cross_entropy(x, y) + functional.cross_entropy(-x, y)
+    assert not log.end_epoch()
+
+
 def test_only_the_kept_function_is_watched_where_there_is_one(log):
     criterion = log.watch(functional.cross_entropy)
     for x, y in log.track(LOADER, "train"):

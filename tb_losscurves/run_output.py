@@ -21,7 +21,6 @@ from tb_losscurves.storage.event_reader import FileContents, hparams_of, journal
 from tb_losscurves.storage.folder import RunFolder
 from tb_losscurves.storage.framing import frame
 from tb_losscurves.storage.hparams import Flat, flatten
-from tb_losscurves.storage.journal import Journal
 from tb_losscurves.storage.lineage import Bookmark
 from tb_losscurves.storage.record import PhaseRecord
 from tb_losscurves.storage.run_files import RunFiles
@@ -68,7 +67,6 @@ class RunOutput:
         self._budgets: dict[str, PreviewBudget | None] = {}
         self._marked_partial: set[tuple[str, str]] = set()
         self._moved_tags: set[str] = set()
-        self.earlier = Journal()
         continued = request.run_to_continue()
         if continued is not None and (shared := RunWriter.join(continued)):
             self._writer, self._user = shared
@@ -124,7 +122,8 @@ class RunOutput:
         moved = []
         for value in () if subfolder else event.summary.value[:]:  # a slice is quicker to go through
             if (tag := self._writer.owners.for_script(value.tag)) != value.tag:
-                moved += [] if tag in self._moved_tags else [(value.tag, tag)]
+                if tag not in self._moved_tags:
+                    moved.append((value.tag, tag))
                 value.tag = tag
         self._writer.add_record(frame(event.SerializeToString()), subfolder)
         for taken, tag in moved:

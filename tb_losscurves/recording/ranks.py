@@ -179,7 +179,8 @@ class Follower(Rank):
         return line.get(missed)[1] if is_late() else None
 
     def _is_overdue(self) -> bool:
-        return self.others.age > LATE_SECONDS[not self.others.has_met_the_job_since()]
+        shortest, longest = LATE_SECONDS
+        return self.others.age > (shortest if self.others.has_met_the_job_since() else longest)
 
     def _line(self, wait_for_it: bool) -> Mail | None:
         """A logger for another folder counts only once rank 0 has had time to make one for this."""

@@ -35,13 +35,13 @@ class Bookmark(NamedTuple):
                 return None
         name = basename(self.log_dir)
         beside = RunFolder(named.fs, f"{dirname(named.path)}/{name}")
-        if self.run_id is None:  # only the path, or the user's word, can tell
-            was_diverted = re.fullmatch(re.escape(str(named)) + r"-\d+", self.log_dir)
-            candidates = (
-                [beside] if was_diverted else [named] * (told_to_resume or str(named) == self.log_dir)
-            )
+        if self.run_id is not None:
+            candidates = [named, beside] if self.asked_name == basename(named.path) else [named]
+        # Without an id, only the path or the user's word can tell.
+        elif re.fullmatch(re.escape(str(named)) + r"-\d+", self.log_dir):
+            candidates = [beside]
         else:
-            candidates = [named, *[beside] * (self.asked_name == basename(named.path))]
+            candidates = [named] if told_to_resume or str(named) == self.log_dir else []
         return next(filter(self._is_in, candidates), None)
 
     def _is_in(self, folder: RunFolder) -> bool:

@@ -26,7 +26,7 @@ def drop_replaced_runs(
         strays = [
             (folder, file)
             for folder in listing
-            if _belongs_to(folder, path, listing)
+            if folder.startswith(path) and _belongs_to(folder, path, listing)
             for file in listing[folder]
             if _run_of(parse_name(file), firsts) not in (None, current)
         ]

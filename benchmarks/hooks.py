@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from benchmarks.timing import duration, report, row, side_by_side
 from benchmarks.writing import IMAGENET
 from tb_losscurves import LossLogger
-from tb_losscurves.recording.ranks import Follower, Leader
+from tb_losscurves.ranks.exchange import Follower, Leader
 
 
 def report_overhead(work: str, added: float, whole: float, limit: float, unit: Callable = duration) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 
-from tb_losscurves.storage.framing import frame
+from tb_losscurves.format.framing import frame
 
 FILE = "events.out.tfevents.1700000000.host"
 TAGS = ("Loss/train", "Loss/val", "Accuracy/train", "Accuracy/val")

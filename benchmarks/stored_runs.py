@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 from tensorboard.compat.proto.event_pb2 import Event
 
-from tb_losscurves.storage.claim import claim_free
-from tb_losscurves.storage.encoding import hparams_summary
-from tb_losscurves.storage.folder import RunFolder
-from tb_losscurves.storage.framing import frame
-from tb_losscurves.storage.record import PhaseRecord
-from tb_losscurves.storage.run_files import QueuedEpoch, RunFiles
+from tb_losscurves.format.folder import RunFolder
+from tb_losscurves.format.framing import frame
+from tb_losscurves.format.record import PhaseRecord
+from tb_losscurves.writing.claim import claim_free
+from tb_losscurves.writing.encoding import hparams_summary
+from tb_losscurves.writing.run_files import QueuedEpoch, RunFiles
 
 _FILE_ROWS = 50_000
 _MASK_PIXELS = 128 * 128

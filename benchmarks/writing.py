@@ -16,7 +16,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from benchmarks.timing import report, row, side_by_side
 from tb_losscurves import LossLogger
-from tb_losscurves.storage.histogram import fill_histogram
+from tb_losscurves.format.histogram import fill_histogram
 
 IMAGENET = 1_281_167
 EPOCHS_A_TURN = 8

@@ -9,13 +9,13 @@ if TYPE_CHECKING:
     from tb_losscurves.analysis.loading import RunCollection, load_run, load_runs
     from tb_losscurves.analysis.run import Run
     from tb_losscurves.logger import LossLogger
-    from tb_losscurves.recording.summary import EpochSummary, PhaseSummary
+    from tb_losscurves.writing.summary import EpochSummary, PhaseSummary
 
 # Imported on first use, so that readers never load torch and TensorBoard starts quickly.
 _HOMES = {
-    "EpochSummary": "recording.summary",
+    "EpochSummary": "writing.summary",
     "LossLogger": "logger",
-    "PhaseSummary": "recording.summary",
+    "PhaseSummary": "writing.summary",
     "Run": "analysis.run",
     "RunCollection": "analysis.loading",
     "diff": "analysis.diff",

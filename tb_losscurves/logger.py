@@ -12,26 +12,26 @@ import numpy as np
 import torch
 from torch.utils.tensorboard import FileWriter, SummaryWriter, summary
 
-from tb_losscurves.epochs import Epochs
-from tb_losscurves.event_route import EventRoute, RoutedWriter
+from tb_losscurves.accumulate.arrays import as_array, to_host
+from tb_losscurves.accumulate.form import TASKS, Hints
+from tb_losscurves.capture.previews import Preview
+from tb_losscurves.capture.recorder import Recorder
+from tb_losscurves.capture.tracking import Item, TrackedLoader
+from tb_losscurves.capture.watching import Watched, Watcher
+from tb_losscurves.format.credentials import mask_all
+from tb_losscurves.format.folder import RunFolder
+from tb_losscurves.format.hparams import flatten
 from tb_losscurves.messages import warn
-from tb_losscurves.recording.arrays import as_array, to_host
-from tb_losscurves.recording.class_names import as_class_names
-from tb_losscurves.recording.form import TASKS, Hints
-from tb_losscurves.recording.previews import Preview
-from tb_losscurves.recording.ranks import find_rank
-from tb_losscurves.recording.recorder import Recorder
-from tb_losscurves.recording.summary import EpochSummary
-from tb_losscurves.recording.thinning import Thinning
-from tb_losscurves.recording.tracking import Item, TrackedLoader
-from tb_losscurves.recording.watching import Watched, Watcher
-from tb_losscurves.run_output import Request
-from tb_losscurves.run_so_far import RunSoFar
-from tb_losscurves.storage.credentials import mask_all
-from tb_losscurves.storage.encoding import SHARED_CHARTS, image_summary
-from tb_losscurves.storage.folder import RunFolder
-from tb_losscurves.storage.hparams import flatten
-from tb_losscurves.storage.lineage import Bookmark
+from tb_losscurves.ranks.exchange import find_rank
+from tb_losscurves.writing.class_names import as_class_names
+from tb_losscurves.writing.encoding import SHARED_CHARTS, image_summary
+from tb_losscurves.writing.event_route import EventRoute, RoutedWriter
+from tb_losscurves.writing.lineage import Bookmark
+from tb_losscurves.writing.retention import Thinning
+from tb_losscurves.writing.run_output import Request
+from tb_losscurves.writing.run_so_far import RunSoFar
+from tb_losscurves.writing.session import Epochs
+from tb_losscurves.writing.summary import EpochSummary
 
 Points = tuple[Any, Any]
 

@@ -9,13 +9,13 @@ import numpy as np
 from tb_losscurves.analysis.curve import Curve
 from tb_losscurves.analysis.epochs import Series, epochs_beside_journal, epochs_of_other_tools
 from tb_losscurves.analysis.naming import Name, Source, name_sources
-from tb_losscurves.storage import tags
-from tb_losscurves.storage.event_folder import FolderContents
-from tb_losscurves.storage.event_layout import Part
-from tb_losscurves.storage.event_names import launch_of
-from tb_losscurves.storage.event_scalars import POINT
-from tb_losscurves.storage.journal import Journal, still_standing
-from tb_losscurves.storage.spellings import counts_epochs
+from tb_losscurves.format import tags
+from tb_losscurves.format.event_names import launch_of
+from tb_losscurves.format.journal import Journal, still_standing
+from tb_losscurves.format.spellings import counts_epochs
+from tb_losscurves.reading.event_folder import FolderContents
+from tb_losscurves.reading.event_layout import Part
+from tb_losscurves.reading.event_scalars import POINT
 
 _NO_STEPS = np.empty(0, np.int64)
 _NO_POINTS = np.empty(0, POINT)

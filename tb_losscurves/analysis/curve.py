@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tb_losscurves.storage.spellings import words
+from tb_losscurves.format.spellings import words
 
 Mode = Literal["min", "max"]
 

@@ -10,9 +10,9 @@ from tb_losscurves.analysis.curve import Curve, Point
 from tb_losscurves.analysis.findings import SEVERITY_OF_KIND, Finding, finding
 from tb_losscurves.analysis.naming import Name
 from tb_losscurves.analysis.trend import Trend
-from tb_losscurves.storage.journal import Journal
-from tb_losscurves.storage.spellings import words
-from tb_losscurves.storage.tags import LOSS
+from tb_losscurves.format.journal import Journal
+from tb_losscurves.format.spellings import words
+from tb_losscurves.format.tags import LOSS
 
 _ORDER = list(SEVERITY_OF_KIND)
 

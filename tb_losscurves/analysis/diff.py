@@ -16,8 +16,8 @@ from tb_losscurves.analysis.pairing import Side, pair_samples, read_side
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples import name_classes
 from tb_losscurves.analysis.samples.records import to_series
-from tb_losscurves.storage.record import Columns
-from tb_losscurves.storage.spellings import VAL
+from tb_losscurves.format.record import Columns
+from tb_losscurves.format.spellings import VAL
 
 EpochChoice = int | Literal["best", "last"]
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples.records import Records
-from tb_losscurves.storage.spellings import VAL
-from tb_losscurves.storage.tags import LOSS
+from tb_losscurves.format.spellings import VAL
+from tb_losscurves.format.tags import LOSS
 
 
 class ChosenEpoch(NamedTuple):

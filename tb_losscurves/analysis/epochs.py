@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tb_losscurves.analysis.stretches import stretch_starts
-from tb_losscurves.storage.spellings import EPOCH, TEST, TRAIN, VAL, phase_role, words
+from tb_losscurves.format.spellings import EPOCH, TEST, TRAIN, VAL, phase_role, words
 
 _LONGEST_VALIDATION_GAP = 5
 _MOST_INFERRED_EPOCHS = 10_000

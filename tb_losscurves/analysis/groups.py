@@ -10,7 +10,7 @@ import numpy as np
 
 from tb_losscurves.analysis.curve import Curve
 from tb_losscurves.analysis.run import Run
-from tb_losscurves.storage.spellings import words
+from tb_losscurves.format.spellings import words
 
 CONFIDENCE = 0.95
 

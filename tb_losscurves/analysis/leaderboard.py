@@ -14,8 +14,8 @@ from tb_losscurves.analysis.groups import Grouping, differing_hparams, seed_grou
 from tb_losscurves.analysis.loading import Runs, as_runs
 from tb_losscurves.analysis.ranking import Ranking, choose_ranking
 from tb_losscurves.analysis.run import Run
-from tb_losscurves.storage.spellings import ACCURACY, TRAIN
-from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
+from tb_losscurves.format.spellings import ACCURACY, TRAIN
+from tb_losscurves.format.tags import LOSS, TOP1_ERROR
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,11 +9,11 @@ from typing import Any
 
 from tb_losscurves.analysis.naming import TagNames, parse_overrides
 from tb_losscurves.analysis.run import Run
+from tb_losscurves.format.folder import FormatError, RunFolder
 from tb_losscurves.messages import warn
-from tb_losscurves.storage.event_folder import EventFolder, FolderContents
-from tb_losscurves.storage.event_layout import Part, group_into_runs
-from tb_losscurves.storage.event_listing import Listing, list_logs, natural_order
-from tb_losscurves.storage.folder import FormatError, RunFolder
+from tb_losscurves.reading.event_folder import EventFolder, FolderContents
+from tb_losscurves.reading.event_layout import Part, group_into_runs
+from tb_losscurves.reading.event_listing import Listing, list_logs, natural_order
 
 Location = str | PathLike[str]
 Runs = Run | Location | Mapping[str, Run] | Iterable[Run]

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from tb_losscurves.storage.event_layout import Part
-from tb_losscurves.storage.spellings import TRAIN, VAL, Meaning, meaning, without_phase
-from tb_losscurves.storage.tags import LOSS
+from tb_losscurves.format.spellings import TRAIN, VAL, Meaning, meaning, without_phase
+from tb_losscurves.format.tags import LOSS
+from tb_losscurves.reading.event_layout import Part
 
 Name = tuple[str, str]
 TagNames = Mapping[str, str | Name]

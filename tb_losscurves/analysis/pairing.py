@@ -10,7 +10,7 @@ from tb_losscurves.analysis.epoch_choice import choose_epoch
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples.matching import places_among
 from tb_losscurves.analysis.samples.records import Records, to_array
-from tb_losscurves.storage.record import Columns, take_rows
+from tb_losscurves.format.record import Columns, take_rows
 
 
 class Side(NamedTuple):

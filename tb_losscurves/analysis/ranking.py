@@ -8,8 +8,8 @@ import numpy as np
 
 from tb_losscurves.analysis.curve import Curve, Mode, known_mode, resolve_mode
 from tb_losscurves.analysis.run import Run
-from tb_losscurves.storage.spellings import ACCURACY, TRAIN, VAL, meaning, words
-from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
+from tb_losscurves.format.spellings import ACCURACY, TRAIN, VAL, meaning, words
+from tb_losscurves.format.tags import LOSS, TOP1_ERROR
 
 
 class Ranking(NamedTuple):

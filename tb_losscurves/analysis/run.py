@@ -16,22 +16,22 @@ from tb_losscurves.analysis.findings import Finding
 from tb_losscurves.analysis.naming import Name
 from tb_losscurves.analysis.points import CURVE_COLUMNS, points_frame
 from tb_losscurves.analysis.samples import SampleQueries
+from tb_losscurves.format.credentials import mask_all
+from tb_losscurves.format.folder import FormatError, RunFolder
+from tb_losscurves.format.journal import Journal
+from tb_losscurves.format.phases import held_out_in_epochs, held_out_phase, role_of
+from tb_losscurves.format.spellings import ACCURACY, TEST, TRAIN, VAL, meaning, phase_role
+from tb_losscurves.format.tags import LOSS, TOP1_ERROR
 from tb_losscurves.messages import warn
-from tb_losscurves.storage.credentials import mask_all
-from tb_losscurves.storage.event_folder import FolderContents
-from tb_losscurves.storage.event_hparams import hparams_in_yaml
-from tb_losscurves.storage.event_layout import Part
-from tb_losscurves.storage.event_reader import journal_of
-from tb_losscurves.storage.folder import FormatError, RunFolder
-from tb_losscurves.storage.journal import Journal
-from tb_losscurves.storage.phases import held_out_in_epochs, held_out_phase, role_of
-from tb_losscurves.storage.spellings import ACCURACY, TEST, TRAIN, VAL, meaning, phase_role
-from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
+from tb_losscurves.reading.event_folder import FolderContents
+from tb_losscurves.reading.event_hparams import hparams_in_yaml
+from tb_losscurves.reading.event_layout import Part
+from tb_losscurves.reading.event_reader import journal_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tb_losscurves.storage.sample_reader import SampleStore
+    from tb_losscurves.reading.sample_reader import SampleStore
 
 _NOT_TRAINING = ("non_finite", "divergence", "not_learning")
 
@@ -80,7 +80,7 @@ class Run(SampleQueries):
 
     @cached_property
     def store(self) -> SampleStore:  # type: ignore[override]
-        from tb_losscurves.storage.sample_reader import SampleStore
+        from tb_losscurves.reading.sample_reader import SampleStore
 
         return SampleStore(self.folder, self.journal)
 

@@ -21,8 +21,8 @@ from tb_losscurves.analysis.ranking import Ranking, choose_ranking
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.figures.blow_ups import range_without_blow_ups
 from tb_losscurves.figures.paper import COLOURS, NEUTRAL, add_legend, label_axes, new_figure, use_log_scale
-from tb_losscurves.storage.spellings import ACCURACY, TRAIN, VAL
-from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
+from tb_losscurves.format.spellings import ACCURACY, TRAIN, VAL
+from tb_losscurves.format.tags import LOSS, TOP1_ERROR
 
 _BACKGROUND = "#C8C8C8"
 _BEST_MARKER: dict[str, Any] = {"marker": "o", "markersize": 6, "markeredgecolor": "white", "linestyle": ""}

@@ -17,8 +17,8 @@ from tb_losscurves.analysis.leaderboard import standings
 from tb_losscurves.analysis.loading import Runs, as_runs
 from tb_losscurves.figures.curves import metric_title
 from tb_losscurves.figures.paper import COLOURS, add_legend, label_axes, new_figure, shortened, use_log_scale
-from tb_losscurves.storage.event_listing import natural_order
-from tb_losscurves.storage.tags import TOP1_ERROR
+from tb_losscurves.format.tags import TOP1_ERROR
+from tb_losscurves.reading.event_listing import natural_order
 
 _LOG_AXIS_RATIO = 20
 _MOST_VALUES_JOINED = 15

@@ -7,11 +7,11 @@ from typing import Any
 
 from transformers import Trainer, TrainerCallback, TrainerState, TrainingArguments
 
+from tb_losscurves.capture.previews import Preview
+from tb_losscurves.capture.tap import LoaderTap
 from tb_losscurves.integrations.steps import Steps
 from tb_losscurves.logger import LossLogger
-from tb_losscurves.recording.previews import Preview
-from tb_losscurves.recording.tap import LoaderTap
-from tb_losscurves.storage.lineage import Bookmark
+from tb_losscurves.writing.lineage import Bookmark
 
 _STATE_KEY = "tb_losscurves"
 _HPARAMS = (

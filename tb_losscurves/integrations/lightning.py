@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
+from tb_losscurves.capture.previews import Preview
+from tb_losscurves.capture.tap import LoaderTap
 from tb_losscurves.integrations.steps import Steps
 from tb_losscurves.logger import LossLogger
-from tb_losscurves.recording.previews import Preview
-from tb_losscurves.recording.tap import LoaderTap
-from tb_losscurves.storage.lineage import Bookmark
+from tb_losscurves.writing.lineage import Bookmark
 
 # Lightning is published under two names, and refuses a callback of the other one.
 if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules:

@@ -7,11 +7,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from tb_losscurves.accumulate.form import Batch
+from tb_losscurves.capture.previews import Preview, Previewer
+from tb_losscurves.capture.tap import LoaderTap
+from tb_losscurves.capture.tracked_batch import Source, TrackedBatch
 from tb_losscurves.logger import LossLogger
-from tb_losscurves.recording.form import Batch
-from tb_losscurves.recording.previews import Preview, Previewer
-from tb_losscurves.recording.tap import LoaderTap
-from tb_losscurves.recording.tracked_batch import Source, TrackedBatch
 
 
 class Steps:

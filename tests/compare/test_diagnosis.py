@@ -5,8 +5,8 @@ import pytest
 from tensorboard.compat.proto.event_pb2 import Event
 
 from tb_losscurves import load_run
-from tb_losscurves.storage.record import PhaseRecord
-from tb_losscurves.storage.run_files import QueuedEpoch
+from tb_losscurves.format.record import PhaseRecord
+from tb_losscurves.writing.run_files import QueuedEpoch
 from tests.reading.helpers import append, quiet_logger, write_curves
 
 T = np.arange(40.0)

@@ -15,7 +15,7 @@ import pytest
 
 from tb_losscurves import LossLogger, load_run
 from tb_losscurves.messages import LossCurvesWarning
-from tb_losscurves.storage.run_files import RunFiles
+from tb_losscurves.writing.run_files import RunFiles
 
 
 def epochs(log, count, rows=100, flush=True):
@@ -59,7 +59,7 @@ def read_only(_):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Path, "open", refuse)
-        patch.setattr("tb_losscurves.storage.event_file.open", refuse, raising=False)
+        patch.setattr("tb_losscurves.writing.event_file.open", refuse, raising=False)
         yield
 
 
@@ -136,7 +136,7 @@ def test_chdir(tmp_path, monkeypatch):
 def test_a_stalled_disk_holds_up_nothing_and_memory_stays_bounded(log, monkeypatch):
     released, write = threading.Event(), RunFiles.write_tables
     monkeypatch.setattr(RunFiles, "write_tables", lambda *args: (released.wait(), write(*args)))
-    monkeypatch.setattr("tb_losscurves.storage.run_writer.BACKLOG_BYTES", 1 << 20)
+    monkeypatch.setattr("tb_losscurves.writing.run_writer.BACKLOG_BYTES", 1 << 20)
     tracemalloc.start()
     try:
         with pytest.warns(LossCurvesWarning, match="cannot keep up") as caught:
@@ -154,7 +154,7 @@ def test_a_stalled_disk_holds_up_nothing_and_memory_stays_bounded(log, monkeypat
 def test_epochs_larger_than_the_backlog_cost_the_next_nothing(log, monkeypatch):
     released, write = threading.Event(), RunFiles.write_tables
     monkeypatch.setattr(RunFiles, "write_tables", lambda *args: (released.wait(), write(*args)))
-    monkeypatch.setattr("tb_losscurves.storage.run_writer.BACKLOG_BYTES", 1 << 20)
+    monkeypatch.setattr("tb_losscurves.writing.run_writer.BACKLOG_BYTES", 1 << 20)
     try:
         log.add_text("long", "x" * (3 << 20))
         epochs(log, 2, rows=200_000, flush=False)

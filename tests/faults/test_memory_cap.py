@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from tb_losscurves.storage.event_records import MAX_RECORD_BYTES
+from tb_losscurves.reading.event_records import MAX_RECORD_BYTES
 from tests.helpers import run_code
 from tests.history.helpers import log_epochs, random_epochs
 from tests.reading.test_records import header
@@ -16,7 +16,7 @@ CAPPED = """
     import numpy as np, psutil, pytest, torch
     from tb_losscurves import LossLogger, load_run
     from tb_losscurves.dashboard.parameters import BadRequest, parse_query
-    from tb_losscurves.storage.folder import FormatError
+    from tb_losscurves.format.folder import FormatError
 
     load_run("sound").samples("train")  # Arrow's threads start before the cap.
     log = LossLogger("new")

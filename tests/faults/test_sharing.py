@@ -16,8 +16,8 @@ from torch import nn
 
 from tb_losscurves import LossLogger, load_run, load_runs
 from tb_losscurves.messages import LossCurvesWarning
-from tb_losscurves.storage import run_writer
-from tb_losscurves.storage.run_files import RunFiles
+from tb_losscurves.writing import run_writer
+from tb_losscurves.writing.run_files import RunFiles
 from tests.helpers import classified, refuse_locks
 
 needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
@@ -43,7 +43,7 @@ def test_twenty_processes_get_twenty_runs(tmp_path):
 
 @needs_fork
 def test_two_processes_cannot_both_resume(log, monkeypatch):
-    monkeypatch.setattr("tb_losscurves.storage.claim._LOCK_SECONDS", 0.1)
+    monkeypatch.setattr("tb_losscurves.writing.claim._LOCK_SECONDS", 0.1)
 
     def resume():
         try:

@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader
 
 from tb_losscurves import LossLogger, load_run
 from tb_losscurves.analysis.samples import NotRecorded
-from tb_losscurves.storage import sample_writer
-from tb_losscurves.storage.folder import FormatError
+from tb_losscurves.format.folder import FormatError
+from tb_losscurves.writing import sample_writer
 from tests.history.helpers import log_epochs, random_epochs
 
 QUESTIONS = ("samples", "hardest", "loss_quantiles", "by_class", "confused_pairs", "dynamics", "suspects")

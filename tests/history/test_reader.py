@@ -13,9 +13,9 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from tb_losscurves import RunCollection
 from tb_losscurves.analysis.samples import NotRecorded
-from tb_losscurves.storage import sample_writer
-from tb_losscurves.storage.folder import FORMAT_KEY, FormatError
-from tb_losscurves.storage.framing import frame
+from tb_losscurves.format.folder import FORMAT_KEY, FormatError
+from tb_losscurves.format.framing import frame
+from tb_losscurves.writing import sample_writer
 from tests.history.fuzz import ask_everything
 from tests.history.helpers import log_epochs, random_epochs
 

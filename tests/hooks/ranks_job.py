@@ -14,7 +14,8 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset, Weig
 
 from tb_losscurves import LossLogger
 from tb_losscurves.messages import LossCurvesWarning
-from tb_losscurves.recording import mail, ranks
+from tb_losscurves.ranks import exchange as ranks
+from tb_losscurves.ranks import mail
 from tests.helpers import classified, logged
 
 LOSSES, LOGITS, TARGETS = classified(499)

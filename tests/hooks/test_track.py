@@ -18,9 +18,9 @@ from torch.utils.data import (
 )
 
 from tb_losscurves import load_run
+from tb_losscurves.capture.previews import MAX_PREVIEWS, PreviewBudget
+from tb_losscurves.capture.tap import LoaderTap
 from tb_losscurves.messages import LossCurvesWarning
-from tb_losscurves.recording.previews import MAX_PREVIEWS, PreviewBudget
-from tb_losscurves.recording.tap import LoaderTap
 
 ROWS = 22
 NUMBERED = [{"x": torch.tensor([float(number)]), "name": str(number)} for number in range(ROWS)]

@@ -159,12 +159,12 @@ def test_an_epoch_in_which_the_hooks_saw_nothing_only_warns(log):
 @pytest.mark.parametrize(
     "part",
     [
-        "recording.criteria.Criterion.recipe",
-        "recording.waiting.WaitingCalls.offer",
-        "recording.waiting.from_log_probabilities",
-        "recording.phase.reduce_block",
-        "recording.alignment.Alignment.doubt",
-        "recording.outcome._predict",
+        "capture.criteria.Criterion.recipe",
+        "capture.waiting.WaitingCalls.offer",
+        "capture.waiting.from_log_probabilities",
+        "accumulate.phase.reduce_block",
+        "capture.alignment.Alignment.doubt",
+        "accumulate.outcome._predict",
     ],
 )
 def test_no_fault_behind_a_hook_reaches_the_loop(log, monkeypatch, part, progress):

@@ -5,7 +5,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 
 from tb_losscurves import LossLogger
-from tb_losscurves.storage.framing import frame
+from tb_losscurves.format.framing import frame
 
 FILE = "events.out.tfevents.1700000000.host"
 

@@ -11,8 +11,8 @@ import pytest
 
 from tb_losscurves import leaderboard
 from tb_losscurves.analysis.loading import RunCollection
-from tb_losscurves.storage.event_records import read_blocks
-from tb_losscurves.storage.framing import frame
+from tb_losscurves.format.framing import frame
+from tb_losscurves.reading.event_records import read_blocks
 from tests.reading.helpers import quiet_logger
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 200))

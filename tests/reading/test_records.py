@@ -9,10 +9,10 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from tb_losscurves import load_run, load_runs
 from tb_losscurves.analysis.loading import RunCollection
+from tb_losscurves.format.folder import RunFolder
+from tb_losscurves.format.framing import CHECKSUM, LENGTH, masked_crc
 from tb_losscurves.messages import LossCurvesWarning
-from tb_losscurves.storage.event_records import BLOCK_BYTES, MAX_RECORD_BYTES
-from tb_losscurves.storage.folder import RunFolder
-from tb_losscurves.storage.framing import CHECKSUM, LENGTH, masked_crc
+from tb_losscurves.reading.event_records import BLOCK_BYTES, MAX_RECORD_BYTES
 from tests.reading.helpers import FILE, append, keras_scalar, points, records, scalar, write_curves
 
 TEN = [scalar("loss", step, step / 2) for step in range(10)]

@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tb_losscurves import load_run, load_runs
+from tb_losscurves.format.folder import MARKER, FormatError, RunFolder
+from tb_losscurves.format.framing import frame
+from tb_losscurves.format.tags import JOURNAL
 from tb_losscurves.messages import LossCurvesWarning
-from tb_losscurves.storage.claim import claim_to_resume
-from tb_losscurves.storage.event_reader import journal_of, read_event_files
-from tb_losscurves.storage.event_records import read_blocks
-from tb_losscurves.storage.folder import MARKER, FormatError, RunFolder
-from tb_losscurves.storage.framing import frame
-from tb_losscurves.storage.tags import JOURNAL
+from tb_losscurves.reading.event_reader import journal_of, read_event_files
+from tb_losscurves.reading.event_records import read_blocks
+from tb_losscurves.writing.claim import claim_to_resume
 from tests.reading.helpers import append, log_losses, points, quiet_logger, scalar, write_curves
 
 

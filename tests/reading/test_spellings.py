@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tb_losscurves import load_run
-from tb_losscurves.storage.spellings import meaning
+from tb_losscurves.format.spellings import meaning
 from tests.reading.helpers import write_curves
 
 SPELLINGS = {

@@ -9,8 +9,8 @@ from torch.utils.tensorboard import SummaryWriter
 
 from tb_losscurves import leaderboard, load_run
 from tb_losscurves.cli import main
+from tb_losscurves.format.credentials import mask_all
 from tb_losscurves.messages import LossCurvesWarning
-from tb_losscurves.storage.credentials import mask_all
 from tests.dashboard.helpers import asker
 from tests.dashboard.test_report import stored_answers
 from tests.helpers import bytes_under

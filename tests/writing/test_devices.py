@@ -10,10 +10,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader
 
 from tb_losscurves import load_run
-from tb_losscurves.recording.form import Hints
-from tb_losscurves.recording.recorder import Recorder
-from tb_losscurves.recording.tracking import TrackedLoader
-from tb_losscurves.recording.watching import Watcher
+from tb_losscurves.accumulate.form import Hints
+from tb_losscurves.capture.recorder import Recorder
+from tb_losscurves.capture.tracking import TrackedLoader
+from tb_losscurves.capture.watching import Watcher
 
 ROWS = 6
 generator = torch.Generator().manual_seed(0)

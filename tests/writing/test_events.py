@@ -19,7 +19,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tb_losscurves import load_run
 from tb_losscurves.analysis.confusion import count_confusions, most_confused
 from tb_losscurves.figures.regression import regression_figure
-from tb_losscurves.storage.histogram import fill_histogram
+from tb_losscurves.format.histogram import fill_histogram
 from tests.helpers import classified, logged, run_code
 
 
@@ -109,7 +109,7 @@ def drawn(log, tag="predictions/val"):
 
 @pytest.mark.parametrize(("every", "epochs"), [(None, [0, 5]), (1, range(6)), (2, [0, 2, 4, 5]), (0, [])])
 def test_which_epochs_get_a_figure(make_log, monkeypatch, every, epochs):
-    monkeypatch.setattr("tb_losscurves.figure_schedule._SHARE_OF_TIME", 1e-9)
+    monkeypatch.setattr("tb_losscurves.writing.figure_schedule._SHARE_OF_TIME", 1e-9)
     with make_log(figure_every=every) as log:
         for _ in range(6):
             log.add_batch("val", *classified())

@@ -12,7 +12,7 @@ import torch
 
 from tb_losscurves import LossLogger, load_run, load_runs
 from tb_losscurves.messages import LossCurvesWarning
-from tb_losscurves.storage import run_writer, vacancy
+from tb_losscurves.writing import run_writer, vacancy
 from tests.helpers import refuse_locks, run_code
 from tests.package.test_stored_runs import FORMAT_1
 from tests.writing.test_runs import curve, log_epochs

@@ -162,7 +162,7 @@ def test_storage_can_be_off(make_log):
 
 
 def test_a_remote_runs_next_file_is_no_restart(monkeypatch):
-    monkeypatch.setattr("tb_losscurves.storage.event_file._MOST_UPLOADS", 1)
+    monkeypatch.setattr("tb_losscurves.writing.event_file._MOST_UPLOADS", 1)
     with LossLogger("memory://rolling") as log:
         for value in range(3):
             log.add_scalar("norm", value, 0)
@@ -171,7 +171,7 @@ def test_a_remote_runs_next_file_is_no_restart(monkeypatch):
 
 
 def test_a_run_on_s3(s3_bucket, monkeypatch):
-    monkeypatch.setattr("tb_losscurves.storage.event_file._MOST_UPLOADS", 1)
+    monkeypatch.setattr("tb_losscurves.writing.event_file._MOST_UPLOADS", 1)
     with LossLogger(f"{s3_bucket}/run") as log:
         for loss in (3, 2):
             log_epochs(log, [loss])

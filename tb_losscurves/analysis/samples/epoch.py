@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tb_losscurves.analysis.samples.records import Epochs, Records, to_frame
-from tb_losscurves.storage.sample_reader import Preview
+from tb_losscurves.reading.sample_reader import Preview
 
 
 def worst_rows(losses: np.ndarray, k: int) -> np.ndarray:

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from tb_losscurves.analysis.samples.records import Records
-    from tb_losscurves.storage.sample_reader import Preview, SampleStore
-    from tb_losscurves.storage.table_file import Id
+    from tb_losscurves.reading.sample_reader import Preview, SampleStore
+    from tb_losscurves.reading.table_file import Id
 
 
 class SampleQueries(ABC):

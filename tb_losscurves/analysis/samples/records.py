@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from tb_losscurves.analysis.samples.errors import NotRecorded
 from tb_losscurves.analysis.stretches import stretch_starts
-from tb_losscurves.storage.sample_reader import SampleStore
-from tb_losscurves.storage.table_file import Id
+from tb_losscurves.reading.sample_reader import SampleStore
+from tb_losscurves.reading.table_file import Id
 
 BLOCK_ROWS = 1 << 16  # small enough for a block's temporary arrays to stay in the CPU's cache
 _LONG_EPOCH = 2000  # rows; below this, the cost of a NumPy call outweighs its work

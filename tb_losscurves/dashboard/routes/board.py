@@ -12,9 +12,9 @@ from tb_losscurves.analysis.leaderboard import GroupRow, RunRow, standings
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.dashboard.parameters import MAX_RUNS, BadRequest
 from tb_losscurves.dashboard.plain import Answer, plain
-from tb_losscurves.storage.journal import ABSENT
-from tb_losscurves.storage.spellings import ACCURACY, TRAIN, VAL
-from tb_losscurves.storage.tags import LOSS, TOP1_ERROR
+from tb_losscurves.format.journal import ABSENT
+from tb_losscurves.format.spellings import ACCURACY, TRAIN, VAL
+from tb_losscurves.format.tags import LOSS, TOP1_ERROR
 
 MAX_HPARAMS = 40
 MAX_PROBLEMS = 100

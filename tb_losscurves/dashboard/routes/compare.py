@@ -13,7 +13,7 @@ from tb_losscurves.dashboard.cache import remembered
 from tb_losscurves.dashboard.plain import Answer, plain
 from tb_losscurves.dashboard.routes.stored import SCATTER_POINTS, Stored, paged, readable
 from tb_losscurves.dashboard.thinning import cloud_points
-from tb_losscurves.storage.record import Columns, take_rows
+from tb_losscurves.format.record import Columns, take_rows
 
 CLASS_BARS = 16
 _SHOWN = ("id", "loss_a", "loss_b", "target", "prediction_a", "prediction_b")

@@ -10,7 +10,7 @@ from tb_losscurves.analysis.run import Run
 from tb_losscurves.dashboard.plain import Answer, drawable
 from tb_losscurves.dashboard.routes.board import Board
 from tb_losscurves.dashboard.thinning import line_points, spread
-from tb_losscurves.storage.spellings import TRAIN
+from tb_losscurves.format.spellings import TRAIN
 
 POINTS_IN_A_CURVE = 700
 POINTS_IN_AN_ANSWER = 40_000

@@ -1,0 +1,1 @@
+"""From batches' tensors to per-sample rows, and from rows to the numbers of a step or a pass."""

@@ -1,0 +1,1 @@
+"""Hooks on loaders, losses, backward and optimizers, and the batches that they fill."""

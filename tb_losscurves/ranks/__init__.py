@@ -1,0 +1,1 @@
+"""Exchanging and merging the ranks' shares of a pass."""

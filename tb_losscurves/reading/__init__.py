@@ -1,0 +1,1 @@
+"""Reading event files and sample files."""

@@ -1,0 +1,1 @@
+"""A run's session, its thread, and its claim on a folder."""

@@ -1,0 +1,34 @@
+"""Storing only some of a very large job's samples."""
+
+from dataclasses import dataclass
+from zlib import crc32
+
+import numpy as np
+
+from tb_losscurves.format.record import Columns, take_rows
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # spreads any regular run of ids evenly
+
+
+@dataclass(frozen=True)
+class Thinning:
+    fraction: float
+    every: int
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.fraction <= 1:
+            raise ValueError(f"store_samples must be True, False or a fraction, not {self.fraction}.")
+        if self.every < 1:
+            raise ValueError(f"store_every must be at least 1, not {self.every}.")
+
+    def apply(self, epoch: int, columns: Columns, rows: int) -> Columns:
+        """The choice follows the id, so that a kept sample keeps its whole history."""
+        if not self.fraction or epoch % self.every:
+            return {}
+        if self.fraction == 1:
+            return columns
+        ids = columns.get("id", np.arange(rows))
+        if not isinstance(ids, np.ndarray):
+            ids = np.fromiter((crc32(one.encode()) for one in ids.to_pylist()), np.int64, rows)
+        kept = np.flatnonzero(ids.astype(np.uint64) * _GOLDEN < self.fraction * 2.0**64)
+        return take_rows(columns, kept) if len(kept) else {}

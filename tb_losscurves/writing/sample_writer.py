@@ -1,0 +1,98 @@
+"""Writing sample and preview files."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tb_losscurves.format.folder import FORMAT_KEY, FORMAT_VERSION, RunFolder
+from tb_losscurves.format.record import Columns, PreviewRow, join, take_rows, to_arrow
+
+ROW_GROUP = 65_536
+_PREVIEW_SCHEMA = pa.schema([("id", pa.int64()), ("image", pa.binary()), ("text", pa.string())])
+
+# Arrow imports pandas when it first sees an array. A loader could fork half way through that import if
+# the writing thread were the first.
+pa.array([0])
+
+
+def schema_of(columns: Columns) -> tuple:
+    """Equal for epochs that can share a file."""
+    return tuple(
+        (name, (column.dtype, column.shape[1:]) if isinstance(column, np.ndarray) else None)
+        for name, column in columns.items()
+    )
+
+
+def write_samples(folder: RunFolder, path: str, epochs: Sequence[tuple[int, int, Columns]]) -> None:
+    """Write one file from the (epoch, serial, columns) of epochs that have the same schema."""
+    numbers, serials, tables = zip(*epochs, strict=True)
+    sizes = [len(next(iter(table.values()))) for table in tables]
+    columns = {name: join([table[name] for table in tables]) for name in tables[0]}
+    serial = np.repeat(np.array(serials, np.int64), sizes)
+    if "id" in columns:
+        columns = take_rows(columns, _order_by_id(columns["id"], serial))
+    columns = {"epoch": np.repeat(np.array(numbers, np.int64), sizes), "serial": serial, **columns}
+    arrays = {name: to_arrow(column) for name, column in columns.items()}
+    schema = pa.schema([pa.field(name, array.type, nullable=False) for name, array in arrays.items()])
+    # Delta packing takes half the time of a dictionary. Floats hardly compress, so only string ids are compressed.
+    encodings = {field.name: "DELTA_BINARY_PACKED" for field in schema if pa.types.is_integer(field.type)}
+    is_text = "id" in columns and "id" not in encodings
+    _publish(
+        folder,
+        path,
+        pa.table(list(arrays.values()), schema=schema),
+        row_group_size=ROW_GROUP,
+        column_encoding=encodings | ({"id": "DELTA_BYTE_ARRAY"} if is_text else {}),
+        compression={"id": "zstd"} if is_text else "none",
+        write_statistics=["epoch", "serial", "id"],
+    )
+
+
+def write_previews(folder: RunFolder, path: str, previews: Sequence[PreviewRow]) -> None:
+    table = pa.Table.from_pylist([row._asdict() for row in sorted(previews)], _PREVIEW_SCHEMA)
+    _publish(folder, path, table, row_group_size=16, write_statistics=["id"])
+
+
+def _order_by_id(ids: np.ndarray | pa.Array, serial: np.ndarray) -> np.ndarray:
+    if not isinstance(ids, np.ndarray):
+        keys = pa.table({"serial": serial, "id": ids})
+        return pc.sort_indices(keys, [("serial", "ascending"), ("id", "ascending")]).to_numpy()
+    if serial[0] == serial[-1]:
+        order = ids.argsort()  # several times faster than a stable sort, and the same unless ids repeat
+        if np.diff(ids[order]).all():
+            return order
+    return np.lexsort((ids, serial))
+
+
+def _publish(folder: RunFolder, path: str, table: pa.Table, **options: object) -> None:
+    """Make the file appear whole or not at all."""
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        table.replace_schema_metadata({FORMAT_KEY: str(FORMAT_VERSION)}),
+        sink,
+        use_dictionary=False,
+        write_page_checksum=True,
+        **options,
+    )
+    if not folder.is_local:
+        folder.fs.pipe_file(path, sink.getvalue().to_pybytes(), mode="create")
+        return
+    final = Path(path)
+    unfinished = final.with_name(f".{final.stem}.tmp")  # hidden from Arrow, DuckDB and Spark
+    final.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with unfinished.open("wb") as file:
+            file.write(sink.getvalue())
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(final)
+    except OSError:
+        with suppress(OSError):
+            unfinished.unlink()
+        raise

@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,10 +14,10 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from tb_losscurves.format.folder import RunFolder
 from tb_losscurves.format.framing import frame
-from tb_losscurves.format.record import PhaseRecord
+from tb_losscurves.format.record import PassRecord, Trail
 from tb_losscurves.writing.claim import claim_free
 from tb_losscurves.writing.encoding import hparams_summary
-from tb_losscurves.writing.run_files import QueuedEpoch, RunFiles
+from tb_losscurves.writing.run_files import Commit, RunFiles
 
 _FILE_ROWS = 50_000
 _MASK_PIXELS = 128 * 128
@@ -34,7 +35,7 @@ class Shape(NamedTuple):
     runs: int = 2
 
 
-def _records(shape: Shape, seed: int) -> Iterator[PhaseRecord]:
+def _records(shape: Shape, seed: int) -> Iterator[PassRecord]:
     """One for each epoch. Every seed has the same samples and targets."""
     data, rng = np.random.default_rng(0), np.random.default_rng([1, seed])
     names = pa.array(f"train/{each:08d}.JPEG" for each in range(shape.samples * shape.string_ids))
@@ -62,7 +63,10 @@ def _records(shape: Shape, seed: int) -> Iterator[PhaseRecord]:
             rival = (target + rng.geometric(0.6, len(ids)).clip(1, 9).astype(np.int32)) % shape.classes
             prediction = np.where(margin > 0, target, rival)
             columns |= {"target": target, "rival": rival, "margin": margin, "prediction": prediction}
-        yield PhaseRecord(len(ids), float(loss.mean()), error, task, classes, None, loss, columns)
+        numbers = {"loss": float(loss.mean())} | ({} if error is None else {"top1_error": error})
+        fields = {"count": len(ids), "task": task, "classes": classes}
+        columns["step"] = np.full(len(ids), epoch)
+        yield PassRecord("pass", "train", epoch, Trail(epoch), fields, numbers, samples=columns)
 
 
 def write_run(folder: Path, shape: Shape, seed: int = 0) -> None:
@@ -72,7 +76,9 @@ def write_run(folder: Path, shape: Shape, seed: int = 0) -> None:
     phases = ["train", "val", *(f"set {number}" for number in range(shape.phases))][: shape.phases]
     queued = []
     for epoch, record in enumerate(_records(shape, seed)):
-        queued.append(QueuedEpoch(epoch, epoch, time.time(), dict.fromkeys(phases, record)))
+        records = [replace(record, phase=phase) for phase in phases]
+        shown = {f"{metric}/{phase}": value for phase in phases for metric, value in record.numbers.items()}
+        queued.append(Commit(epoch, epoch, epoch, epoch, records, shown))
         if len(queued) * shape.samples >= _FILE_ROWS or epoch == shape.epochs - 1:
             files.write_tables(queued)
             files.append("", b"".join(each.encode().data for each in queued))

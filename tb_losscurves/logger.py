@@ -6,31 +6,32 @@ import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from multiprocessing.util import Finalize
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import torch
 from torch.utils.tensorboard import FileWriter, SummaryWriter, summary
 
 from tb_losscurves.accumulate.arrays import as_array, to_host
-from tb_losscurves.accumulate.form import TASKS, Hints
+from tb_losscurves.accumulate.metrics import METRICS
+from tb_losscurves.accumulate.shapes import TASKS, Hints
 from tb_losscurves.capture.previews import Preview
 from tb_losscurves.capture.recorder import Recorder
 from tb_losscurves.capture.tracking import Item, TrackedLoader
-from tb_losscurves.capture.watching import Watched, Watcher
+from tb_losscurves.capture.watching import Watched
 from tb_losscurves.format.credentials import mask_all
 from tb_losscurves.format.folder import RunFolder
 from tb_losscurves.format.hparams import flatten
+from tb_losscurves.format.monitor import Monitor
 from tb_losscurves.messages import warn
 from tb_losscurves.ranks.exchange import find_rank
 from tb_losscurves.writing.class_names import as_class_names
 from tb_losscurves.writing.encoding import SHARED_CHARTS, image_summary
 from tb_losscurves.writing.event_route import EventRoute, RoutedWriter
 from tb_losscurves.writing.lineage import Bookmark
-from tb_losscurves.writing.retention import Thinning
+from tb_losscurves.writing.retention import Retention
 from tb_losscurves.writing.run_output import Request
-from tb_losscurves.writing.run_so_far import RunSoFar
-from tb_losscurves.writing.session import Epochs
+from tb_losscurves.writing.session import Session
 from tb_losscurves.writing.summary import EpochSummary
 
 Points = tuple[Any, Any]
@@ -47,7 +48,9 @@ class LossLogger(SummaryWriter):
         task: "multiclass", "binary", "multilabel" or "regression", where the tensors do not show it.
         class_names: A name for each class: a sequence, or a mapping between names and numbers.
         figure_every: Epochs between figures, or 0 for none. By default they take about 2% of the time.
-        monitor: The phase whose loss decides `is_best`. By default validation, else test, else training.
+        metrics: Names of more metrics to log, such as "macro_f1", "auc" or "perplexity".
+        monitor: What decides `is_best`: a phase, or "metric/phase". By default the validation loss.
+        mode: "min" or "max", where the monitored metric's name does not tell which is better.
         ignore_index: The target of positions that do not count. By default -100.
         class_dim: Which dimension of dense outputs holds the classes, where the shapes do not show it.
         from_logits: Whether binary scores are logits or probabilities. By default their values tell.
@@ -72,7 +75,9 @@ class LossLogger(SummaryWriter):
         task: str | None = None,
         class_names: Sequence[str] | Mapping[Any, Any] | None = None,
         figure_every: int | None = None,
+        metrics: Iterable[str] = (),
         monitor: str | None = None,
+        mode: str | None = None,
         ignore_index: int | None = None,
         class_dim: int | None = None,
         from_logits: bool | None = None,
@@ -96,18 +101,22 @@ class LossLogger(SummaryWriter):
             hparams={} if hparams is None else flatten(hparams),
             class_names=as_class_names(class_names),
             figure_every=figure_every,
-            thinning=Thinning(float(store_samples), store_every),
+            retention=Retention(float(store_samples), store_every),
+            monitor=Monitor.checked(monitor, mode),
             flush_secs=flush_secs,
             suffix=filename_suffix,
         )
         rank = find_rank(os.fspath(log_dir or comment)) if distributed else None
         self._asked_name = posixpath.basename(request.folder.path)
-        self._recorder = Recorder(Hints(task, ignore_index, class_dim, from_logits))
+        self._recorder = Recorder(
+            Hints(task, ignore_index, class_dim, from_logits, _metrics(metrics, request.monitor))
+        )
         self._events = EventRoute(request, self._recorder, rank)
-        self._epochs = Epochs(self._recorder, self._events, rank, RunSoFar(monitor, purge_step))
+        self._session = Session(self._recorder, self._events, rank, request)
+        self._monitored_tag = self._session.history.monitor.name
         self._exceptions_at_start = _exceptions()
         # Unlike atexit, this also runs when the logger is collected and when a spawned process ends.
-        Finalize(self, _close_forgotten, (self._epochs, self._exceptions_at_start), exitpriority=10)
+        Finalize(self, _close_forgotten, (self._session, self._exceptions_at_start), exitpriority=10)
         super().__init__(str(request.folder), comment, None, max_queue, flush_secs, filename_suffix)
         if (output := self._events.output) is not None and output.was_diverted:
             advice = "resume=True continues it" if _checkpoint is None else "The checkpoint is not that run's"
@@ -116,7 +125,7 @@ class LossLogger(SummaryWriter):
     @property
     def log_dir(self) -> str:
         """The folder in use. On other ranks it is rank 0's, unless each has one with its number."""
-        return self._epochs.run()[0]
+        return self._session.run()[0]
 
     @log_dir.setter
     def log_dir(self, log_dir: str) -> None:
@@ -125,7 +134,16 @@ class LossLogger(SummaryWriter):
     @property
     def epoch(self) -> int:
         """The number that `end_epoch()` will give the open epoch."""
-        return self._epochs.next_epoch
+        return self._session.next_epoch
+
+    @property
+    def step(self) -> int:
+        """Training steps so far: the watched optimizer's, or else training batches. Set it to a checkpoint's."""
+        return self._session.step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self._session.set_step(step)
 
     def add_batch(
         self,
@@ -141,21 +159,43 @@ class LossLogger(SummaryWriter):
 
         Args:
             phase: Any name, such as "train" or "val".
-            losses: One a sample, several a sample (they are averaged), or the batch's mean.
-            outputs: The model's scores or values, for the top-1 error and the figure.
+            losses: One a sample, several a sample (they are averaged), or the batch's mean. A dict holds named
+                terms, whose sum is the loss unless one is named "loss". None logs the predictions alone.
+            outputs: The model's scores or values, for the metrics and the figure.
             targets: What the outputs should be.
             ids: An integer or string for each sample. Inside `track`, they default to the data set's indices.
-            weights: The mean's denominators. The epoch's loss is the sum of losses over the sum of weights.
+            weights: The mean's denominators. The loss is the sum of losses over the sum of weights.
         """
         self._recorder.add(phase, losses, outputs, targets, ids, weights)
 
     def end_epoch(self, epoch: int | None = None) -> EpochSummary:
         """End every phase that received batches. In a distributed job, call it on every rank."""
-        return self._epochs.end(epoch)
+        return self._session.end_epoch(epoch)
 
-    def watch(self, criterion: Watched) -> Watched:
-        """Record this criterion's per-sample losses inside `track`. Use the function that it returns."""
-        return self._watcher().watch(criterion)
+    def end_phase(self, phase: str, step: int | None = None) -> EpochSummary:
+        """End one pass at this step, by default `log.step`, without ending the epoch."""
+        return self._session.end_phase(phase, step)
+
+    @overload
+    def watch(self) -> None: ...
+
+    @overload
+    def watch(self, criterion: Watched, name: str | None = None) -> Watched: ...
+
+    def watch(self, criterion: Any = None, name: str | None = None) -> Any:
+        """Log the losses that are computed and back-propagated inside `track`.
+
+        Args:
+            criterion: None sees every torch.nn loss. A module or function is seen alone, and for a function
+                you use the one that is returned. An optimizer gives the steps, `lr` and `grad_norm`.
+            name: Of an optimizer's loss, where several have one each. By default the name of its variable.
+        """
+        self._recorder.check_usable()
+        if isinstance(criterion, torch.optim.Optimizer):
+            self._session.optimizers().watch(criterion, name)
+            return criterion
+        watcher = self._session.watcher()
+        return watcher.watch_everything() if criterion is None else watcher.watch(criterion)
 
     def track(
         self, loader: Iterable[Item], phase: str, *, preview: Preview = None, progress: bool | None = None
@@ -188,6 +228,8 @@ class LossLogger(SummaryWriter):
 
     def add_scalar(self, tag: str, scalar_value: Any, *args: Any, **kwargs: Any) -> None:
         super().add_scalar(tag, _widened(scalar_value), *args, **kwargs)
+        if tag == self._monitored_tag:
+            self._session.add_monitored(tag, scalar_value, args[0] if args else kwargs.get("global_step"))
 
     def add_histogram(self, tag: str, values: Any, *args: Any, **kwargs: Any) -> None:
         super().add_histogram(tag, _widened(values), *args, **kwargs)
@@ -228,12 +270,12 @@ class LossLogger(SummaryWriter):
             super().add_embedding(*args, **kwargs)
 
     def flush(self) -> None:
-        """Wait until every ended epoch and every event has been written."""
-        self._events.flush()
+        """Wait until every ended pass, every step's loss and every event has been written."""
+        self._session.flush()
 
     def close(self) -> None:
         """End the open epoch, unless an exception is being handled, and write everything."""
-        self._epochs.close(end_open_epoch=_exceptions()[0] in (id(None), self._exceptions_at_start[0]))
+        self._session.close(is_orderly=_exceptions()[0] in (id(None), self._exceptions_at_start[0]))
 
     def __enter__(self) -> "LossLogger":
         return self
@@ -243,12 +285,7 @@ class LossLogger(SummaryWriter):
 
     def _bookmark(self) -> dict[str, Any]:
         """For an adapter to put in checkpoints."""
-        return Bookmark(*self._epochs.run(), self._asked_name)._asdict()
-
-    def _watcher(self) -> Watcher:
-        self._recorder.check_usable()
-        self._epochs.watcher = self._epochs.watcher or Watcher(self._recorder)
-        return self._epochs.watcher
+        return Bookmark(*self._session.run(), self._asked_name)._asdict()
 
     def _get_file_writer(self) -> FileWriter:
         if self.file_writer is None:
@@ -256,13 +293,20 @@ class LossLogger(SummaryWriter):
         return self.file_writer
 
 
+def _metrics(names: Iterable[str], monitor: Monitor) -> frozenset[str]:
+    chosen = frozenset([names] if isinstance(names, str) else names)
+    if unknown := chosen.difference(METRICS):
+        raise ValueError(f"metrics may hold {', '.join(METRICS)}, but not {sorted(map(str, unknown))}.")
+    return chosen | ({monitor.metric} & set(METRICS) - {"accuracy"})
+
+
 def _exceptions() -> tuple[int, int]:
     """The identities of the exception being handled, and of the last one that nothing caught."""
     return id(sys.exc_info()[1]), id(getattr(sys, "last_value", None))
 
 
-def _close_forgotten(epochs: Epochs, exceptions_at_start: tuple[int, int]) -> None:
-    epochs.close(set(_exceptions()) <= {id(None), *exceptions_at_start}, was_forgotten=True)
+def _close_forgotten(session: Session, exceptions_at_start: tuple[int, int]) -> None:
+    session.close(set(_exceptions()) <= {id(None), *exceptions_at_start}, was_forgotten=True)
 
 
 def _widened(value: Any) -> Any:

@@ -62,6 +62,8 @@ def train(
     ) as log:
         process.say(f"Training on {process.device}, logging to {log.log_dir}")
         log.watch(trainer.criterion)
+        trainer.triplet = log.watch(trainer.triplet)  # so that this term has its own name and samples
+        log.watch(trainer.optimizer)
         for epoch in range(first_epoch, recipe.epochs):
             # Seeded by epoch, so that a resumed training repeats an unbroken one.
             torch.manual_seed(hash((recipe.seed, epoch, process.rank)))

@@ -1,6 +1,6 @@
 """The training and validation loops. The logger sees them only through `watch` and `track`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ class Trainer:
         self.model, self.recipe, self.process = model, recipe, process
         self.parallel = DistributedDataParallel(model) if process.ranks > 1 else model
         self.criterion = nn.CrossEntropyLoss(label_smoothing=recipe.label_smoothing)
+        self.triplet: Callable[[Tensor, Tensor], Tensor] = triplet
         self.optimizer = make_optimizer(model, recipe)
         steps = recipe.epochs * batches_an_epoch
         self.schedule = torch.optim.lr_scheduler.LambdaLR(
@@ -37,7 +38,7 @@ class Trainer:
                 features, logits = self.parallel(images)
                 loss = self.criterion(logits, labels)
             if self.recipe.triplet_weight:
-                loss = loss + self.recipe.triplet_weight * triplet_loss(features.float(), labels)
+                loss = loss + self.recipe.triplet_weight * self.triplet(features.float(), labels).mean()
             self.optimizer.zero_grad()
             self.scaler.scale(loss).backward()
             self.scaler.step(self.optimizer)
@@ -85,7 +86,7 @@ def rate_factor(step: int, steps: int, recipe: Recipe) -> float:
     return 1.0 if 3 * step < 2 * steps else 0.1
 
 
-def triplet_loss(features: Tensor, labels: Tensor, sharpness: float = 16.0) -> Tensor:
+def triplet(features: Tensor, labels: Tensor, sharpness: float = 16.0) -> Tensor:
     """Draw each image nearer to its least similar match than to its most similar stranger, softly."""
     directions = functional.normalize(features)
     similarities = sharpness * directions @ directions.T
@@ -93,4 +94,4 @@ def triplet_loss(features: Tensor, labels: Tensor, sharpness: float = 16.0) -> T
     # Finite, so that a batch of one identity still has a gradient.
     nearest_stranger = similarities.masked_fill(same, -1e4).logsumexp(1)
     farthest_match = -(-similarities).masked_fill(~same, -1e4).logsumexp(1)
-    return functional.softplus(nearest_stranger - farthest_match).mean()
+    return functional.softplus(nearest_stranger - farthest_match)

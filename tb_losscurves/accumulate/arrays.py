@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 Array = Any  # np.ndarray or Tensor
+Number = Any  # a float, or a tensor without dimensions on an accelerator
 _NUMPY_TYPES = {
     torch.float32,
     torch.float64,
@@ -49,6 +50,30 @@ def as_array(value: Any, name: str) -> Array:
     return array
 
 
+def as_number(value: Tensor) -> Number:
+    """A copy of a tensor's one value."""
+    if type(value) is Tensor and value.is_cpu:
+        return value.item()
+    return value.detach().reshape(()).to(torch.float32, copy=True)
+
+
+def stack_numbers(numbers: Sequence[Number]) -> Array:
+    like = next((number for number in numbers if isinstance(number, Tensor)), None)
+    if like is None:
+        return np.array(numbers, np.float64)
+    return torch.stack([n if isinstance(n, Tensor) else like.new_full((), n) for n in numbers])
+
+
+def copy_of(array: Array) -> Array:
+    return (
+        array.copy() if isinstance(array, np.ndarray) else array.clone(memory_format=torch.contiguous_format)
+    )
+
+
+def concatenate(arrays: Sequence[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else namespace(arrays[0]).concatenate(arrays)
+
+
 def on_one_device(arrays: Sequence[Array]) -> list[Array]:
     """All as tensors, beside the largest that is on an accelerator."""
     tensors = [array for array in arrays if isinstance(array, Tensor)]
@@ -61,7 +86,7 @@ def _to_device(array: Array, device: torch.device) -> Tensor:
         # A copy, since the transfer may outlast the caller's buffer.
         array = torch.from_numpy(np.array(array))
         array = array.to(_widest_float(device)) if array.dtype == torch.float64 else array
-    return array.to(device, non_blocking=device.type != "cpu")
+    return array.to(device, non_blocking=device.type == "cuda")  # on MPS, a freed source corrupts it
 
 
 def to_host(array: Array) -> Any:
@@ -114,6 +139,25 @@ def row_counts(flags: Array) -> Array:
     return flags.sum(1, dtype=namespace(flags).int32)
 
 
+def class_counts(classes: Array, flags: Array, count: int) -> Array:
+    """How many flagged positions of each row have each class."""
+    classes = classes.clip(0, count - 1)
+    if isinstance(classes, Tensor):
+        counts = classes.new_zeros((len(classes), count), dtype=torch.int32)
+        return counts.scatter_add_(1, classes.long(), flags.int())
+    places = classes + arange(len(classes), classes)[:, None] * count
+    return np.bincount(places[flags], minlength=len(classes) * count).reshape(-1, count)
+
+
+def pick(scores: Array, classes: Array, dim: int) -> Array:
+    """Each position's score for its class. `classes` has length 1 in `dim`."""
+    return (
+        scores.gather(dim, classes)
+        if isinstance(scores, Tensor)
+        else np.take_along_axis(scores, classes, dim)
+    )
+
+
 def surely_all(flags: Array) -> bool:
     """False on a device, which would have to be waited for."""
     return isinstance(flags, np.ndarray) and bool(flags.all())
@@ -126,14 +170,6 @@ def argmax(scores: Array, dim: int) -> Array:
     planes = np.moveaxis(scores, dim, 0)
     countdown = np.arange(len(planes) - 1, -1, -1, dtype=np.uint8).reshape(-1, *[1] * (planes.ndim - 1))
     return len(planes) - 1 - ((planes == planes.max(0)) * countdown).max(0)
-
-
-def empty_rows(like: Array, rows: int) -> Array:
-    shape = (rows, *like.shape[1:])
-    if isinstance(like, np.ndarray):
-        return np.empty(shape, like.dtype)
-    with torch.inference_mode(False):  # so that it can be written to in either mode
-        return like.new_empty(shape)
 
 
 def arange(count: int, like: Array) -> Array:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -51,3 +52,17 @@ def _as_strings(ids: Sequence[Any]) -> pa.Array:
 
 def id_kind(ids: Any) -> str:
     return "no ids" if ids is None else "string ids" if isinstance(ids, pa.Array) else "integer ids"
+
+
+def join_ids(parts: Sequence[Any]) -> Any:
+    """A sampler's indices stay the tuples that they came as until here, since many convert faster at once."""
+    if isinstance(parts[0], tuple):
+        return np.fromiter(chain.from_iterable(parts), np.int64, sum(map(len, parts)))
+    return pa.concat_arrays(parts) if isinstance(parts[0], pa.Array) else arrays.concatenate(parts)
+
+
+def are_same_ids(first: Any, second: Any) -> bool:
+    """Ids on a device would have to be waited for, so equally many of them are taken to be the same."""
+    if isinstance(first, torch.Tensor) or isinstance(second, torch.Tensor):
+        return len(first) == len(second)
+    return np.array_equal(first, second)

@@ -1,20 +1,23 @@
-"""One process's share of one phase of one epoch, on the host and ready to merge."""
+"""One process's rows of one pass, on the host and ready to merge with other ranks'."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tb_losscurves.accumulate.form import Form, Hints
-from tb_losscurves.format.record import Columns
+from tb_losscurves.accumulate.rows import Rows
 
 
 @dataclass(slots=True)
 class Share:
-    columns: Columns
-    form: Form
-    hints: Hints
-    per_sample: bool  # False where some losses are only their batch's mean
-    pairs: tuple[np.ndarray, np.ndarray] | None = None
+    phase: str
+    step: int
+    rows: list[Rows]
+    trains: bool = False
+    first_step: int = 0
+    is_point: bool = True  # False for training that stopped within its pass
+    has_ids: bool = True  # False where they could not be trusted
+    per_sample: bool = True  # False where the rows are not known to be samples
+    pairs: list[np.ndarray] | None = None  # dense targets and predictions
     pairs_are_all: bool = True
     watched: bool = False  # came through hooks, whose problems are warnings
     tracked: bool = False  # came from a tracked loader, so its padding is already out
@@ -22,6 +25,5 @@ class Share:
     partial: str | None = None
     notes: list[str] = field(default_factory=list)
 
-    @property
-    def rows(self) -> int:
-        return len(self.columns["loss"])
+    def __len__(self) -> int:
+        return sum(map(len, self.rows))

@@ -1,41 +1,12 @@
 """One metric of one phase over time, and which of its values is best."""
 
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from tb_losscurves.format.spellings import words
-
-Mode = Literal["min", "max"]
-
-_LOWER_IS_BETTER = """
-    loss losses cost error err mse mae rmse nll wer cer eer perplexity ppl fid distance crossentropy brier false
-"""
-_HIGHER_IS_BETTER = """
-    accuracy acc top prec precision recall f fscore fbeta score auc auroc auprc aucpr roc map ap ar iou miou
-    dice r jaccard bleu sacrebleu rouge meteor cider psnr ssim snr sdr reward rewards rew return returns success
-    rank cmc ndcg mrr hit hits em match mcc kappa correlation corr pearson pck spearman spearmanr sensitivity
-    specificity fitness correct
-"""
-
-
-@lru_cache(maxsize=2**12)
-def known_mode(metric: str) -> Mode | None:
-    """Which end of a metric is good, where its name tells. `dice_loss` is a loss."""
-    spelled = set(words(metric))
-    if spelled.intersection(_LOWER_IS_BETTER.split()):
-        return "min"
-    return "max" if spelled.intersection(_HIGHER_IS_BETTER.split()) else None
-
-
-def resolve_mode(metric: str, mode: str | None) -> Mode:
-    if mode is None:
-        return known_mode(metric) or "min"
-    if mode not in ("min", "max"):
-        raise ValueError(f"mode must be 'min' or 'max', not {mode!r}.")
-    return "min" if mode == "min" else "max"
+from tb_losscurves.format.monitor import Mode, best_index, resolve_mode
 
 
 class Point(NamedTuple):
@@ -63,6 +34,9 @@ class Curve:
     wall_times: np.ndarray
     restarts: np.ndarray  # the steps at which logging began again
     superseded: np.ndarray  # the points that restarts replaced, with fields step, value and wall_time
+    every_pass: "Curve | None" = None  # by step, where epochs had several evaluations
+    holds: dict[str, float] | None = None  # the terms and factors of a loss that is not the training's
+    rank_0_from: int | None = None  # the first step whose point is only rank 0's
 
     @property
     def has_epochs(self) -> bool:
@@ -86,12 +60,14 @@ class Curve:
         return Point(float(self.values[index]), int(self.steps[index]), known, self.metric, self.phase)
 
     def best(self, mode: Mode | None = None) -> Point:
-        return self.point(self.best_index(mode))
+        """Over every evaluation, those between the ends of epochs too."""
+        curve = self.every_pass or self
+        return curve.point(curve.best_index(mode))
 
     def best_index(self, mode: Mode | None = None) -> int:
-        """The first best finite point, or the last point if none is finite."""
-        finite = np.isfinite(self.values)
-        if not finite.any():
-            return len(self.values) - 1
-        signed = -self.values if resolve_mode(self.metric, mode) == "max" else self.values
-        return int(np.where(finite, signed, np.inf).argmin())
+        """Among this curve's own points."""
+        return best_index(self.values, resolve_mode(self.metric, mode))
+
+    def with_values(self, metric: str, convert: Callable[[np.ndarray], np.ndarray]) -> "Curve":
+        every_pass = self.every_pass and self.every_pass.with_values(metric, convert)
+        return replace(self, metric=metric, values=convert(self.values), every_pass=every_pass)

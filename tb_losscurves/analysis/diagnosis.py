@@ -12,7 +12,7 @@ from tb_losscurves.analysis.naming import Name
 from tb_losscurves.analysis.trend import Trend
 from tb_losscurves.format.journal import Journal
 from tb_losscurves.format.spellings import words
-from tb_losscurves.format.tags import LOSS
+from tb_losscurves.format.tags import LOSS, STEP_LOSS, term
 
 _ORDER = list(SEVERITY_OF_KIND)
 
@@ -33,17 +33,31 @@ def diagnose(curves: Mapping[Name, Curve], train: str, val: str, journal: Journa
     found = [symptoms.non_finite(curve) for curve in losses]
     for metric in metrics:
         trends = [_trend(curves.get((metric, phase))) for phase in (train, val)]
+        if metric == LOSS and (held := curves.get((LOSS, val))) is not None and held.holds and trends[0]:
+            trends[0] = _trend(_same_terms(curves, train, held.holds)) or trends[0]
         if metric == LOSS and not any(trends):
             trends[0] = _trend(losses[0])
         # One part of a loss, such as a discriminator's, may rise or stall by design.
+        rows = list(journal.by_phase[train][[0, -1]]) if train in journal.by_phase else []
+        if rows and journal.detail(rows[-1], "rivals"):
+            continue
         if metric == LOSS or len(metrics) == 1 or all(trends):
-            classes = journal.entry(journal.current[train][0]).classes if train in journal.current else None
+            classes = journal.entry(rows[0]).classes if rows else None
             found += _shapes(trends[0], trends[1], classes)
-    found += _partial_epochs(journal)
+    found += [*_partial_passes(journal), *_incomplete_curves(curves)]
     if not all(math.isfinite(curve.values[-1]) for curve in losses):
         # A run that ends in NaN is not "still improving", whatever it did before.
         found = [each for each in found if each and each.severity != "note"]
     return sorted(filter(None, found), key=lambda each: (_ORDER.index(each.kind), each.step))
+
+
+def _same_terms(curves: Mapping[Name, Curve], train: str, holds: Mapping[str, float]) -> Curve | None:
+    """The part of the training loss that a validation loss holds."""
+    terms = [curves.get((term(name), train)) for name in holds]
+    if not terms[0] or not all(each and np.array_equal(each.steps, terms[0].steps) for each in terms):
+        return None
+    total = sum(factor * each.values for factor, each in zip(holds.values(), terms, strict=True) if each)
+    return terms[0].with_values(LOSS, lambda _: np.asarray(total))
 
 
 def _trend(curve: Curve | None) -> Trend | None:
@@ -71,14 +85,34 @@ def _shapes(train: Trend | None, val: Trend | None, classes: int | None) -> list
     ]
 
 
-def _partial_epochs(journal: Journal) -> Iterator[Finding]:
-    for phase, rows in journal.current.items():
+def _partial_passes(journal: Journal) -> Iterator[Finding]:
+    for phase, rows in journal.passes.items():
+        rows, unit = (journal.current[phase], "epoch") if phase in journal.current else (rows, "step")
         if len(partial := rows[journal["partial"][rows].nonzero()]):
-            first, epoch = journal.entry(partial[0]), int(journal["epoch"][partial[0]])
+            first, number = journal.entry(partial[0]), int(journal[unit][partial[0]])
+            point = Point(first.loss, number, number if unit == "epoch" else None, LOSS, phase)
             yield finding(
                 "partial",
-                Point(first.loss, epoch, epoch, LOSS, phase),
-                f"In {len(partial):,} of {len(rows):,} epochs, first in epoch {epoch}, the {phase} "
-                f"numbers cover only part of the data ({first.partial}). Run it on every rank, or give it "
-                "a loader over all the data.",
+                point,
+                f"In {len(partial):,} of {len(rows):,} {'epochs' if unit == 'epoch' else 'passes'}, first in "
+                f"{point.place}, the {phase} numbers cover only part of the data ({first.partial}). Run it on every "
+                "rank, or give it a loader over all the data.",
+            )
+
+
+def _incomplete_curves(curves: Mapping[Name, Curve]) -> Iterator[Finding]:
+    for (metric, phase), curve in curves.items():
+        if metric == LOSS and curve.holds:
+            yield finding(
+                "fewer_terms",
+                curve.point(0),
+                f"The {phase} loss holds only {' and '.join(curve.holds)}, so its level is not comparable with the "
+                f"whole training loss. To log the whole, call add_batch({phase!r}, loss) in that loop.",
+            )
+        if metric == STEP_LOSS and curve.rank_0_from is not None:
+            yield finding(
+                "one_rank",
+                curve.point(int(curve.steps.searchsorted(curve.rank_0_from))),
+                f"From step {curve.rank_0_from:,}, the {phase} loss by step is rank 0's alone. The exact one replaces "
+                "it when every rank ends the epoch or the pass.",
             )

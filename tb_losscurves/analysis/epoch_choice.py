@@ -6,8 +6,8 @@ import numpy as np
 
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples.records import Records
-from tb_losscurves.format.spellings import VAL
-from tb_losscurves.format.tags import LOSS
+from tb_losscurves.format.monitor import best_index
+from tb_losscurves.format.tags import LOSS, TOP1_ERROR
 
 
 class ChosenEpoch(NamedTuple):
@@ -24,13 +24,27 @@ def choose_epoch(run: Run, phase: str, choice: int | str) -> ChosenEpoch:
     if choice != "best":
         raise ValueError(f"epoch must be 'best', 'last' or a number, not {choice!r}.")
 
-    validation, stored = run.find(LOSS, VAL), run.store.layout(phase).epoch
-    if validation is not None and validation.phase != phase and (epoch := validation.best().step) in stored:
-        return ChosenEpoch(epoch, False, [])
-    curve = run.curve(LOSS, phase)
-    best, remarks = curve.best().step, []
+    stored, (metric, judge, mode) = run.store.layout(phase).epoch, run.monitored
+    validation = run.find(metric, judge)
+    if validation is not None and validation.phase != phase and validation.has_epochs:
+        epoch = int(validation.epochs[validation.best_index(mode)])
+        if epoch in stored:
+            return ChosenEpoch(epoch, False, [])
+    if validation is None or validation.phase != phase:
+        validation, mode = run.find(LOSS, phase) or run.curve(TOP1_ERROR, phase), "min"
+    if validation.has_epochs:
+        numbers = validation.epochs.astype(np.int64)
+    elif len(validation.values) == len(stored):  # a run without epochs numbers its passes
+        numbers = stored
+    else:
+        return ChosenEpoch(last, False, [])
+    best, remarks = int(numbers[validation.best_index(mode)]), []
     if best not in stored:
-        losses = np.where(np.isfinite(curve.values), curve.values, np.inf)[np.isin(curve.steps, stored)]
+        is_stored = np.isin(numbers, stored)
         remarks = [f"{run.name} stored no samples at its best epoch, {best}, so its best stored one is used."]
-        best = int(stored[losses.argmin()])
+        best = (
+            int(numbers[is_stored][best_index(validation.values[is_stored], mode)])
+            if is_stored.any()
+            else last
+        )
     return ChosenEpoch(best, len(stored) > 1, remarks)

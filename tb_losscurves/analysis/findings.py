@@ -15,6 +15,8 @@ SEVERITY_OF_KIND = {
     "overfitting": "serious",
     "spike": "warning",
     "partial": "warning",
+    "fewer_terms": "note",
+    "one_rank": "note",
     "plateau": "note",
     "still_improving": "note",
 }

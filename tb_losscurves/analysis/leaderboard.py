@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tb_losscurves.analysis.curve import Mode
 from tb_losscurves.analysis.groups import Grouping, differing_hparams, seed_groups, t_interval
 from tb_losscurves.analysis.loading import Runs, as_runs
 from tb_losscurves.analysis.ranking import Ranking, choose_ranking
 from tb_losscurves.analysis.run import Run
+from tb_losscurves.format.monitor import Mode
 from tb_losscurves.format.spellings import ACCURACY, TRAIN
 from tb_losscurves.format.tags import LOSS, TOP1_ERROR
 
@@ -140,6 +140,8 @@ def _run_row(name: str, run: Run, ranking: Ranking, keys: Sequence[str]) -> RunR
 
 def _error_at_best(run: Run, ranking: Ranking) -> float:
     errors = run.find(TOP1_ERROR, ranking.phase)
+    if errors is not None and errors.every_pass is not None:
+        errors = errors.every_pass
     row = None if errors is None else ranking.best_row(run, errors)
     return math.nan if errors is None or row is None else float(errors.values[row])
 

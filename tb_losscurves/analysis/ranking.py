@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tb_losscurves.analysis.curve import Curve, Mode, known_mode, resolve_mode
+from tb_losscurves.analysis.curve import Curve
 from tb_losscurves.analysis.run import Run
+from tb_losscurves.format.monitor import Mode, known_mode, resolve_mode
 from tb_losscurves.format.spellings import ACCURACY, TRAIN, VAL, meaning, words
-from tb_losscurves.format.tags import LOSS, TOP1_ERROR
+from tb_losscurves.format.tags import BY_STEP, LOSS, TOP1_ERROR
 
 
 class Ranking(NamedTuple):
@@ -21,6 +22,8 @@ class Ranking(NamedTuple):
     def best_row(self, run: Run, curve: Curve) -> int | None:
         """Which point of another of the run's curves was logged with its best value."""
         ranked = run.find(self.metric, self.phase)
+        if ranked is not None and ranked.every_pass is not None and curve.tag.startswith(BY_STEP):
+            ranked = ranked.every_pass
         if ranked is None or not np.isfinite(ranked.values[best := ranked.best_index(self.mode)]):
             return None
         if curve.steps is ranked.steps:
@@ -37,7 +40,13 @@ class Ranking(NamedTuple):
 def choose_ranking(
     runs: Collection[Run], metric: str | None = None, phase: str | None = None, mode: str | None = None
 ) -> Ranking:
-    """By default the validation loss; failing that another validation metric; failing that the train loss."""
+    """By default the runs' monitor, or the validation loss, or another validation metric, or the train loss."""
+    monitored = {run.monitored for run in runs if any(run.monitor)}
+    if metric is None and phase is None and len(monitored) == 1:
+        ((its_metric, its_phase, its_mode),) = monitored
+        ranking = _explained(runs, its_metric, its_phase, mode or its_mode, is_default=False)
+        if any(run.find(its_metric, its_phase) for run in runs):
+            return ranking
     phases = (
         [phase] if phase is not None else [VAL, TRAIN, *sorted({p for run in runs for _, p in run.series})]
     )

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tb_losscurves.analysis.assembly import assemble
-from tb_losscurves.analysis.curve import Curve, Mode, Point
+from tb_losscurves.analysis.curve import Curve, Point
 from tb_losscurves.analysis.diagnosis import diagnose
 from tb_losscurves.analysis.findings import Finding
 from tb_losscurves.analysis.naming import Name
@@ -19,9 +18,10 @@ from tb_losscurves.analysis.samples import SampleQueries
 from tb_losscurves.format.credentials import mask_all
 from tb_losscurves.format.folder import FormatError, RunFolder
 from tb_losscurves.format.journal import Journal
+from tb_losscurves.format.monitor import Mode, Monitor, resolve_mode
 from tb_losscurves.format.phases import held_out_in_epochs, held_out_phase, role_of
 from tb_losscurves.format.spellings import ACCURACY, TEST, TRAIN, VAL, meaning, phase_role
-from tb_losscurves.format.tags import LOSS, TOP1_ERROR
+from tb_losscurves.format.tags import BY_STEP, LOSS, TOP1_ERROR
 from tb_losscurves.messages import warn
 from tb_losscurves.reading.event_folder import FolderContents
 from tb_losscurves.reading.event_hparams import hparams_in_yaml
@@ -55,6 +55,7 @@ class Run(SampleQueries):
         self.class_names = [str(name) for name in names] if isinstance(names, list) else None
         parent = (self._marker or {}).get("parent")
         self.parent = parent if isinstance(parent, dict) else None  # the run whose checkpoint this began from
+        self.monitor = Monitor.stored_in(self._marker)
         self.problems = [problem for _, contents in parts for problem in contents.problems]
 
     def __repr__(self) -> str:
@@ -75,7 +76,7 @@ class Run(SampleQueries):
 
     @cached_property
     def journal(self) -> Journal:
-        """Every ended epoch of a LossLogger run. Empty for other tools' runs."""
+        """Every record of a LossLogger run. Empty for other tools' runs."""
         return journal_of(file for _, contents in self._parts for file in contents.files)
 
     @cached_property
@@ -127,7 +128,9 @@ class Run(SampleQueries):
         return held_out_in_epochs(spans) or held_out_phase(
             curve.phase
             for curve in self.series.values()
-            if role_of(curve.phase) != TEST or len(self.journal) == 1 or curve.steps[0] < curve.steps[-1]
+            if role_of(curve.phase) != TEST
+            or (bool(self.journal) and len(self.journal) <= 1)
+            or curve.steps[0] < curve.steps[-1]
         )
 
     def resolve_phase(self, phase: str) -> str:
@@ -142,14 +145,18 @@ class Run(SampleQueries):
         return self._find(metric, phase) or self._find(metric, self.resolve_phase(phase))
 
     def _find(self, metric: str, phase: str) -> Curve | None:
+        if metric == ACCURACY and not self._logged(ACCURACY, phase):
+            errors = self._find(TOP1_ERROR, phase)
+            return errors and errors.with_values(ACCURACY, lambda values: 1 - values)
         if metric != TOP1_ERROR:
             return self._logged(metric, phase)
         curve = self._logged(TOP1_ERROR, phase) or self._logged(ACCURACY, phase)
         if curve is None:
             return None
-        fractions = curve.values / 100 if self.is_in_percent(curve) else curve.values
-        is_error = meaning(curve.metric).metric == TOP1_ERROR
-        return replace(curve, metric=TOP1_ERROR, values=fractions if is_error else 1 - fractions)
+        whole, is_error = 100 if self.is_in_percent(curve) else 1, meaning(curve.metric).metric == TOP1_ERROR
+        return curve.with_values(
+            TOP1_ERROR, lambda values: values / whole if is_error else 1 - values / whole
+        )
 
     def is_in_percent(self, curve: Curve) -> bool:
         """Of an accuracy or an error. A run stuck at 1% looks like one at 100%, until its peers are asked."""
@@ -165,11 +172,21 @@ class Run(SampleQueries):
         )
 
     def _logged(self, metric: str, phase: str) -> Curve | None:
+        if metric.startswith(BY_STEP) and self.journal:
+            return self.series.get((metric, phase))
         return self.series.get((metric, phase)) or self._by_meaning.get((_plain(metric), phase))
 
     @cached_property
     def _by_meaning(self) -> dict[Name, Curve]:
-        return {(_plain(metric), phase): curve for (metric, phase), curve in reversed(self.series.items())}
+        return {
+            (_plain(metric), phase): curve
+            for (metric, phase), curve in reversed(self.series.items())
+            if not self._is_by_step(curve)
+        }
+
+    def _is_by_step(self, curve: Curve) -> bool:
+        """Other tools' `step_loss` is a spelling of the loss. The logger's is a curve of its own."""
+        return curve.metric.startswith(BY_STEP) and bool(self.journal)
 
     def curve(self, metric: str = LOSS, phase: str = VAL) -> Curve:
         if curve := self.find(metric, phase):
@@ -178,9 +195,23 @@ class Run(SampleQueries):
             f"Run {self.name!r} has no {metric} in phase {phase!r}. It has {self._curve_names()}."
         )
 
-    def best(self, metric: str = LOSS, phase: str = VAL, mode: Mode | None = None) -> Point:
-        """The best raw value, with its step and epoch. Accuracy and the like are best when highest."""
-        return self.curve(metric, phase).best(mode)
+    def best(self, metric: str | None = None, phase: str | None = None, mode: Mode | None = None) -> Point:
+        """The best raw value over every evaluation, by default of the run's monitor, with its step and epoch."""
+        if metric is None and phase is None:
+            metric, phase, stored = self.monitored
+            mode = mode or stored
+        return self.curve(metric or LOSS, VAL if phase is None else phase).best(mode)
+
+    @cached_property
+    def monitored(self) -> tuple[str, str, Mode]:
+        """The metric, phase and direction that `is_best` followed. By default the validation loss."""
+        phases = {phase: (LOSS, phase) in self.series for phase in self.journal.by_phase}
+        metric, phase = self.monitor.target(phases, self.resolve_phase(VAL))
+        own = (name for name, curve in self.series.items() if curve.tag == self.monitor.name)
+        metric, phase = next(own, (metric, phase))
+        if self.monitor.name is not None and not self.find(metric, phase):
+            return LOSS, VAL, "min"
+        return metric, phase, resolve_mode(metric, self.monitor.mode)
 
     @cached_property
     def _findings(self) -> list[Finding]:

@@ -1,53 +1,61 @@
-"""Whether an epoch's losses line up with the rows of the loader's batches, so that their ids can be trusted."""
+"""Whether a pass's losses line up with the rows of the loader's batches, so that their ids can be trusted."""
 
-from tb_losscurves.accumulate.arrays import Array
+from collections.abc import Sequence
+
+from tb_losscurves.accumulate.blocks import Piece
+from tb_losscurves.capture.open_batch import OpenBatch
 from tb_losscurves.capture.ordering import Order, TargetCheck
 from tb_losscurves.capture.tap import LoaderTap
-from tb_losscurves.capture.tracked_batch import TrackedBatch
 
 _MOST_CHECKS = 32
 
 
 class Alignment:
-    """The evidence, gathered without reading a device and weighed at the epoch's end."""
+    """The evidence, gathered without reading a device and weighed when the rows are stored."""
 
-    def __init__(self, gives_ids: bool, flattened: bool, began_late: bool) -> None:
-        self.gives_ids = gives_ids  # the loader's indices are the ids
-        self.flattened = flattened  # the loop makes each token or pixel a row
+    def __init__(self, began_late: bool) -> None:
+        """Losses that first arrive with a later batch may come from a loop that fetches ahead."""
+        self.gives_ids = False  # the loader's indices are the ids
+        self.flattened = False  # the loop makes each token or pixel a row
         self.taps: set[LoaderTap] = set()
         self.is_broken = False
-        self._began_late = began_late
+        self._began_late, self._needs_proof = began_late, False
         self._checks: list[TargetCheck] = []
-        self._needs_proof = False
-        self._rows_owed = 0  # of the latest batch, to come in further calls
 
-    @property
-    def is_routine(self) -> bool:
-        return self.gives_ids and not self.flattened and not self._rows_owed
+    def place(self, batch: OpenBatch, pieces: Sequence[Piece]) -> None:
+        """Give each piece the ids of the next rows of its batch."""
+        (ids, real_rows), size, start = batch.origin, batch.size, 0
+        for piece in pieces:
+            stop, is_flat = start + piece.rows, bool(piece.terms) and piece.terms[0].plan.positions > 1
+            takes_ids = ids is not None and piece.ids is None
+            self.gives_ids |= takes_ids
+            self.flattened |= is_flat
+            if size is not None and stop <= size:
+                piece.ids = ids[start:stop] if ids is not None and takes_ids else piece.ids
+                piece.real_rows = None if real_rows is None else max(real_rows - start, 0)
+                if takes_ids or is_flat:
+                    self._check(batch, piece, slice(start, stop), is_flat or piece.rows < size)
+            start = stop
+        self.is_broken |= start != size and (self.gives_ids or self.flattened)
+        if batch.lap.tap is not None:
+            self.taps.add(batch.lap.tap)
 
-    def follow(self, span: slice, size: int) -> None:
-        """Note that a call covered these rows of a batch of `size`."""
-        self.is_broken |= self.gives_ids and not span.start and self._rows_owed > 0  # rows were filtered out
-        self._rows_owed = size - span.stop
-
-    def check(
-        self, targets: Array, ignored: int, tracked: TrackedBatch, span: slice, size: int, is_repeat: bool
-    ) -> None:
-        """Keep some calls' targets, to compare with the batch that they should have come from."""
-        if not (self.gives_ids or self.flattened):
+    def _check(self, batch: OpenBatch, piece: Piece, rows: slice, is_irregular: bool) -> None:
+        """Keep some pieces' targets, to compare with the batch that they should have come from."""
+        number, is_first_irregular = batch.lap.batches, is_irregular and not self._needs_proof
+        is_due = (
+            not number & (number - 1) and len(self._checks) < _MOST_CHECKS
+        )  # batches 1, 2, 4, 8 and so on
+        self._needs_proof |= is_irregular
+        if not (is_due or is_first_irregular or not self._checks):
             return
-        whole = span.stop - span.start == size
-        newly_irregular = not self._needs_proof and (self.flattened or not whole or is_repeat)
-        self._needs_proof |= newly_irregular
-        if (
-            newly_irregular
-            or not self._checks
-            or (tracked.is_due_a_check and len(self._checks) < _MOST_CHECKS)
-        ):
-            if targets is not None:
-                self._checks.append(TargetCheck(targets, tracked.content, span, size, ignored))
-            elif not whole:
-                self.is_broken = True
+        lead = piece.terms[0] if piece.terms and piece.terms[0].plan.rows == piece.rows else None
+        if lead is not None and (targets := lead.batch.targets) is not None and batch.size is not None:
+            self._checks.append(
+                TargetCheck(targets, batch.content, rows, batch.size, lead.plan.task.hints.ignored)
+            )
+        elif is_irregular:
+            self.is_broken = True
 
     def doubt(self) -> str | None:
         """Why the rows cannot be told apart as samples, if they cannot."""
@@ -61,7 +69,6 @@ class Alignment:
         is_proven = orders == {Order.SAME}
         if self._began_late and not is_proven:
             return "the loop seems to fetch a batch ahead, which also hides its last batch from watch"
-        is_broken = self.is_broken or (self.gives_ids and self._rows_owed > 0)
-        if is_broken or Order.PERMUTED in orders or (self._needs_proof and not is_proven):
+        if self.is_broken or Order.PERMUTED in orders or (self._needs_proof and not is_proven):
             return "the losses do not line up with the rows of the loader's batches"
         return None

@@ -1,11 +1,16 @@
 """Per-position cross-entropy without a second softmax, or else without a second copy of the logits."""
 
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, nll_loss  # by name, so that an adapter does not watch them
+from torch.nn import functional
 
+from tb_losscurves.capture.spies import unwatched
+from tb_losscurves.capture.torch_private import saved_log_softmax
+
+cross_entropy, nll_loss = unwatched(functional.cross_entropy), unwatched(functional.nll_loss)
 _HOST_CHUNK, _DEVICE_CHUNK = 1 << 20, 1 << 23  # elements
 
 
@@ -16,7 +21,7 @@ class Settings(NamedTuple):
 
 
 def cross_entropy_by_position(loss: Tensor, logits: Tensor, targets: Tensor, settings: Settings) -> Tensor:
-    log_probabilities = saved_log_softmax(loss, logits)
+    log_probabilities = saved_log_softmax(loss.grad_fn, logits)
     if log_probabilities is not None:
         return from_log_probabilities(log_probabilities, targets, settings)
     rows = max(1, (_HOST_CHUNK if logits.is_cpu else _DEVICE_CHUNK) * len(logits) // logits.numel())
@@ -33,25 +38,12 @@ def from_log_probabilities(scores: Tensor, targets: Tensor, settings: Settings) 
     if not smoothing:
         return losses
     by_class = scores.movedim(1, -1)
-    with torch._C._DisableAutocast():
+    with (
+        torch.autocast(scores.device.type, enabled=False)
+        if scores.is_cpu or scores.is_cuda
+        else nullcontext()
+    ):
         uniform = -(
             by_class.mean(-1) if weight is None else by_class @ (weight / len(weight)).to(scores.dtype)
         )
     return (1 - smoothing) * losses + smoothing * uniform.masked_fill(targets == ignore_index, 0)
-
-
-def saved_log_softmax(loss: Tensor, logits: Tensor) -> Tensor | None:
-    """What autograd has kept for the backward pass, where reading it has no effect."""
-    node: Any = loss.grad_fn
-    for _ in range(5):  # smoothing and reshaping put a few nodes before it
-        if type(node).__name__ in ("NllLossBackward0", "NllLoss2DBackward0"):
-            # A hook means a checkpoint or offloaded memory. Older versions of torch show neither attribute.
-            slot = node._raw_saved_self
-            saved = getattr(slot, "data", None) if getattr(slot, "unpack_hook", True) is None else None
-            if saved is None:
-                break
-            return saved.detach() if logits.ndim == 2 else saved.detach().view(logits.shape)
-        if node is None or not node.next_functions:
-            break
-        node = node.next_functions[0][0]
-    return None

@@ -13,7 +13,8 @@ import torch
 
 from tb_losscurves.accumulate import arrays
 from tb_losscurves.accumulate.arrays import Array
-from tb_losscurves.accumulate.form import size
+from tb_losscurves.accumulate.shapes import size
+from tb_losscurves.accumulate.transfer import Transfer
 from tb_losscurves.capture.stand_in import StandIn
 
 _COMPARED_COLUMNS = 64
@@ -63,26 +64,25 @@ class TargetCheck:
     """Some of the targets that a loss was given, beside the parts of the batch they may have come from."""
 
     def __init__(self, targets: Array, batch: Any, rows: slice, batch_size: int, ignored: int) -> None:
-        targets = targets.reshape(len(targets), -1)
+        targets = targets.reshape(rows.stop - rows.start, -1)
         width = targets.shape[1]
         step = -(-width // _COMPARED_COLUMNS)
         self._ignored = ignored
-        self._targets = _copy(targets[:, ::step])
-        self._sources = []
+        parts = [targets[:, ::step]]
         for tensor in tensors_in(batch):
             if len(tensor) == batch_size and size(tensor) // batch_size in (width, width + 1):
                 source = tensor[rows].reshape(len(targets), -1)
-                self._sources.append(_copy(source[:, -width:][:, ::step]))
+                parts.append(source[:, -width:][:, ::step])
                 if source.shape[1] == width > 1:  # a language model's targets are its labels, shifted
-                    self._sources.append(_copy(source[:, 1:][:, ::step]))
+                    parts.append(source[:, 1:][:, ::step])
+        self._transfer = Transfer(dict(enumerate(map(_copy, parts))))
 
     def order(self) -> Order:
-        """Reads the device, so it is for the epoch's end."""
-        targets = arrays.to_host(self._targets)
+        targets, *sources = self._transfer.result().values()
         pairs = []
-        for source in map(arrays.to_host, self._sources):
+        for source in sources:
             mine = targets[:, : source.shape[1]]
-            pairs.append((mine, np.where(mine == self._ignored, mine, source)))
+            pairs += [(mine, source), (mine, np.where(mine == self._ignored, mine, source))]
         return compare(pairs)
 
 

@@ -11,6 +11,7 @@ from PIL import Image
 from torch.utils.data import Subset
 
 from tb_losscurves.accumulate.arrays import as_array, to_host
+from tb_losscurves.accumulate.tally import HARDEST
 from tb_losscurves.capture.ordering import leaves
 from tb_losscurves.capture.randomness import generators_restored
 from tb_losscurves.format.record import PreviewRow
@@ -18,7 +19,7 @@ from tb_losscurves.format.record import PreviewRow
 Preview = bool | Callable[[Any], Any] | None
 
 MAX_PREVIEWS = 2000
-_WANTED, _ALWAYS_WANTED = 128, 24  # of each epoch's hardest samples
+_WANTED, _ALWAYS_WANTED = HARDEST, 24  # of each epoch's hardest samples
 _SIDE, _CHARACTERS = 128, 500
 _IMAGENET_MEAN, _IMAGENET_STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 

@@ -1,40 +1,64 @@
-"""The open epoch: every phase's feeds, and the tracked batches that are being worked on."""
+"""Takes each batch from the hooks or from `add_batch`, and puts it into its pass."""
 
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
 from typing import Any
 
-from tb_losscurves.accumulate.arrays import Array
-from tb_losscurves.accumulate.form import Batch, Hints, ShapeError, as_batch
-from tb_losscurves.accumulate.ids import as_ids
-from tb_losscurves.accumulate.share import Share
-from tb_losscurves.capture.feed import Feed
-from tb_losscurves.capture.previews import Previewer
-from tb_losscurves.capture.tracked_batch import Source, TrackedBatch
+from tb_losscurves.accumulate.blocks import Piece
+from tb_losscurves.accumulate.mix import Mix
+from tb_losscurves.accumulate.rows import Rows
+from tb_losscurves.accumulate.shapes import Hints
+from tb_losscurves.accumulate.terms import Planner
+from tb_losscurves.capture.alignment import Alignment
+from tb_losscurves.capture.clock import Clock
+from tb_losscurves.capture.given import give_to_batch, given_piece, has_gradient
+from tb_losscurves.capture.lap import Lap
+from tb_losscurves.capture.open_batch import OpenBatch
+from tb_losscurves.capture.open_pass import OpenPass
+from tb_losscurves.capture.passes import Passes
+from tb_losscurves.capture.settling import settle
+from tb_losscurves.capture.tap import Origin
+from tb_losscurves.format.phases import is_held_out
 from tb_losscurves.messages import warn
 
-MAX_PHASES = 1000
-_ADDED = Source.ADDED  # looking it up on every batch is slow
+TICK_SECONDS, TICK_ROWS = 1.0, 1 << 17  # whichever comes first
+
+
+class Listener:
+    """Whoever writes what the recorder holds."""
+
+    def on_first_batch(self) -> None:
+        """Before any step is counted."""
+
+    def on_tick(self) -> None:
+        """Between two batches, about once a second."""
+
+    def on_next_lap(self, open_pass: OpenPass) -> None:
+        """Training begins another trip through its loader, in the same pass."""
 
 
 class _Current(threading.local):
     def __init__(self) -> None:
-        self.batches: list[TrackedBatch] = []  # the latest first
+        self.batches: list[OpenBatch] = []  # the latest first
 
 
 class Recorder:
     def __init__(self, hints: Hints) -> None:
-        self.hints = hints
-        self.lock = threading.RLock()
+        self.hints, self.planner, self.clock, self.passes = hints, Planner(), Clock(), Passes(hints)
+        self.listener, self.lock = Listener(), threading.RLock()
         self.closed = False
         self.has_hooks = False  # `watch` or `track` was called
-        self.around_batches: Callable[[bool], None] | None = None  # told whether one is being worked on
-        self._pid = os.getpid()
-        self._feeds: dict[str, dict[Source, Feed]] = {}
-        self._current = _Current()
+        self.advice = "Call log.watch() before the loop, or add_batch in it."  # for a pass without a loss
+        self.has_advised = False
+        self.trained: Mix | None = None  # how the latest training batch's terms combined
+        self.first_trained: Mix | None = None
+        self.back_propagated: set[str] = set()  # phases
+        self.names_optimizers = False  # several have each had a loss of their own
+        self._counts_steps: str | None = None  # of several training phases outside `track`, the first
+        self._pid, self._current = os.getpid(), _Current()
         self._said: set[str] = set()
+        self._tick_time, self._tick_rows = 0.0, 0
 
     @property
     def forked(self) -> bool:
@@ -54,136 +78,164 @@ class Recorder:
                 "This LossLogger is closed. Make a new one, with resume=True to continue the run."
             )
 
-    def enter(self, batch: TrackedBatch) -> None:
-        self._current.batches.insert(0, batch)
-        if self.around_batches is not None:
-            self.around_batches(True)
-
-    def leave(self, batch: TrackedBatch) -> None:
-        if batch in self._current.batches:
-            self._current.batches.remove(batch)
-        if self.around_batches is not None:
-            self.around_batches(bool(self._current.batches))
-
-    def tracked(self) -> TrackedBatch | None:
-        """The batch that this thread was given last, which a watched criterion is taken to be working on."""
-        batches = self._current.batches
-        return batches[0] if batches and not self.closed and os.getpid() == self._pid else None
-
-    def add(self, phase: str, losses: Any, outputs: Any, targets: Any, ids: Any, weights: Any) -> None:
-        if self.closed or os.getpid() != self._pid:
-            self.check_usable()
-        batch = as_batch(losses, outputs, targets, weights)
-        ids = None if ids is None else as_ids(ids)
-        with self.lock:
-            feed = self._feed(phase, _ADDED)
-            for tracked in self._current.batches:
-                if tracked.phase == phase:
-                    return feed.add(batch, ids, self.hints, tracked)
-            return feed.add_untracked(batch, ids, self.hints)
-
-    def observe(self, tracked: TrackedBatch, source: Source, given: Batch, hints: Hints) -> None:
-        """Record what a hook saw."""
-        with self.lock:
-            feed = self._feed(tracked.phase, source)
-            if feed.problem is not None:
-                return
-            try:
-                batch = as_batch(*given)
-                try:
-                    feed.add(batch, None, hints, tracked)
-                except ShapeError:
-                    feed.add(batch._replace(outputs=None), None, hints, tracked)
-            except Exception as error:
-                self.give_up(tracked.phase, source, error)
-
-    def put_off(self, tracked: TrackedBatch, source: Source, *call: Any) -> bool:
-        with self.lock:
-            return self._feed(tracked.phase, source).put_off(tracked, *call)
-
-    def give_up(self, phase: str, source: Source, error: Exception) -> None:
-        """A hook never stops training. It leaves the phase off the curves, and says why."""
-        with self.lock:
-            feed = self._feeds.setdefault(phase, {}).setdefault(source, Feed(phase, source))
-            feed.problem = feed.problem or str(error).rstrip(".") or type(error).__name__
-
-    @contextmanager
-    def _guarding(self, feed: Feed) -> Iterator[None]:
-        """For work that a hook has put off."""
-        try:
-            yield
-        except Exception as error:
-            if feed.source is _ADDED:
-                raise
-            self.give_up(feed.recorder.phase, feed.source, error)
-
-    def report_problem(self, phase: str) -> None:
-        feeds = self._feeds.get(phase, {})
-        problem = next((feeds[source].problem for source in sorted(feeds) if feeds[source].problem), None)
-        is_covered = Source.ADDED in feeds or (Source.WATCHED in feeds and not feeds[Source.WATCHED].problem)
-        if problem is not None and not is_covered:
-            has_means = Source.STEP in feeds and not feeds[Source.STEP].problem
-            outcome = "has only the mean of its steps' losses" if has_means else "is not logged"
-            self.say_once(
-                f"Phase {phase!r} {outcome}: {problem}. Call add_batch({phase!r}, losses, outputs, targets) "
-                "with the loss that you train on; it takes precedence over the hook."
-            )
-
     def say_once(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
             warn(message)
 
-    def recent_loss(self, phase: str) -> Array:
+    def report_no_loss(self, phase: str) -> None:
+        if not self.closed and phase not in self.passes.open:
+            self.has_advised = True
+            self.say_once(
+                f"No loss was seen in a pass over {phase!r}. {self.advice.replace('PHASE', repr(phase))}"
+            )
+
+    def tracked(self) -> OpenBatch | None:
+        """The batch that this thread was given last, which a loss is taken to belong to."""
+        batches = self._current.batches
+        return batches[0] if batches and not self.closed and os.getpid() == self._pid else None
+
+    def is_training(self, phase: str) -> bool:
+        """Whether that phase has been back-propagated, or is being trained on right now."""
+        return phase in self.back_propagated or any(
+            batch.lap.phase == phase and batch.is_a_step for batch in self._current.batches
+        )
+
+    def enter(self, lap: Lap, content: Any, origin: Origin) -> OpenBatch:
+        if lap.batches == 1:
+            self._start_lap(lap)
+        batch = OpenBatch(lap, content, origin)
+        if self.passes.trains[lap.phase]:
+            self.count_as_step(batch)
+        self._current.batches.insert(0, batch)
+        return batch
+
+    def count_as_step(self, batch: OpenBatch) -> None:
+        if batch.is_a_step:
+            return
+        self.passes.trains[batch.lap.phase] = True
+        for other in self._current.batches:  # of two loaders that are gone through in step, one counts
+            if other.is_a_step and not other.has_a_loss and other.lap.batches == batch.lap.batches:
+                batch.step = other.step
+                return
+        batch.step = self.clock.label_batch()
+
+    def leave(self, batch: OpenBatch) -> bool:
+        """Whether it had a loss."""
+        if batch in (batches := self._current.batches):
+            batches.remove(batch)
+        if not batch.has_a_loss or self.closed or os.getpid() != self._pid:
+            return False
         with self.lock:
-            if (feed := self._chosen(phase)) is not None:
-                with self._guarding(feed):
-                    feed.catch_up()
-                    return feed.recorder.recent_loss()
+            self._settle(batch)
+            self.tick_if_due()
+        return True
+
+    def settle_current(self, phase: str | None = None) -> None:
+        """For a pass that is ended from inside its last batch."""
+        for batch in self._current.batches:
+            if batch.has_a_loss and phase in (None, batch.lap.phase):
+                self._settle(batch)
+                batch.clear()
+
+    def add(self, phase: str, losses: Any, outputs: Any, targets: Any, ids: Any, weights: Any) -> None:
+        if self.closed or os.getpid() != self._pid:
+            self.check_usable()
+        batches = self._current.batches
+        for batch in batches:
+            if phase in (batch.lap.phase, batch.lap.asked_phase):
+                give_to_batch(batch, losses, outputs, targets, ids, weights, self.planner, self.hints)
+                if not batch.is_a_step and has_gradient(losses) and not is_held_out(phase):
+                    self.count_as_step(batch)
+                return
+        samples = batches[0].size if batches and outputs is None and targets is None else None
+        piece = given_piece(losses, outputs, targets, ids, weights, self.planner, self.hints, samples)
+        if piece.rows:
+            with self.lock:
+                self._add_untracked(phase, piece, losses)
+                self.tick_if_due()
+
+    def collect(self, open_pass: OpenPass, wait: bool) -> None:
+        """An evaluation from before any training waits for the first steps to show how its terms combine."""
+        has_begun = self.first_trained is not None or self.clock.step > open_pass.step + 1
+        open_pass.collect(self.first_trained, wait, awaits_training=not open_pass.trains and not has_begun)
+
+    def recent_rows(self, phase: str) -> Rows | None:
+        with self.lock:
+            if (open_pass := self.passes.open.get(phase)) is not None:
+                self.collect(open_pass, wait=False)
+                with open_pass.guarded():
+                    return open_pass.batches.peek(self.first_trained)
             return None
 
-    def has_batches(self) -> bool:
-        return any(
-            feed.recorder.rows or feed.problem for feeds in self._feeds.values() for feed in feeds.values()
-        )
+    def tick_if_due(self) -> None:
+        if (now := time.monotonic()) >= self._tick_time or self._tick_rows >= TICK_ROWS:
+            self._tick_time, self._tick_rows = now + TICK_SECONDS, 0
+            with self.lock:
+                self.listener.on_tick()
 
-    def discard(self, phase: str) -> None:
+    def _note_phase(self, phase: str) -> bool:
+        if not self.passes.trains:
+            self.listener.on_first_batch()
+        return self.passes.note_phase(phase)
+
+    def _start_lap(self, lap: Lap) -> None:
         with self.lock:
-            for feed in self._feeds.get(phase, {}).values():
-                feed.restart()
-
-    def end(self) -> tuple[dict[str, Share], dict[str, Previewer]]:
-        shares, previewers = {}, {}
-        for phase, feeds in self._feeds.items():
-            while phase not in shares and (chosen := self._chosen(phase)) is not None:
-                if chosen.previewer is not None:
-                    previewers[phase] = chosen.previewer
-                with self._guarding(chosen):
-                    shares[phase] = chosen.end()
-            self.report_problem(phase)
-            for feed in feeds.values():
-                feed.restart()
-        return shares, previewers
-
-    def _chosen(self, phase: str) -> Feed | None:
-        feeds = self._feeds.get(phase, {})
-        usable = [source for source, feed in feeds.items() if feed.recorder.rows and feed.problem is None]
-        return feeds[min(usable)] if usable else None
-
-    def _feed(self, phase: str, source: Source) -> Feed:
-        try:
-            return self._feeds[phase][source]
-        except (KeyError, TypeError):
-            check_phase(phase)
-        if phase not in self._feeds and len(self._feeds) == MAX_PHASES:
-            raise ValueError(
-                f"A run can have {MAX_PHASES} phases. Does the name {phase!r} hold a step number?"
+            trains, interrupted = self._note_phase(lap.phase), self.passes.start_lap(lap)
+            if trains and (earlier := self.passes.open.get(lap.phase)) and earlier.laps and earlier.is_whole:
+                self.listener.on_next_lap(earlier)
+        for phase in interrupted:
+            self.say_once(
+                f"A pass over {phase!r} stopped early and a new one began, so it is taken as interrupted and is "
+                f"no point. If it was meant to stop, call end_epoch() or end_phase({phase!r}) after it."
             )
-        return self._feeds.setdefault(phase, {}).setdefault(source, Feed(phase, source))
 
+    def _add_untracked(self, phase: str, piece: Piece, losses: Any) -> None:
+        if (open_pass := self.passes.open.get(phase) if type(phase) is str else None) is None:
+            if not self._note_phase(phase) and has_gradient(losses) and not is_held_out(phase):
+                self.passes.trains[phase] = True
+            open_pass = self.passes.begin(phase)
+        open_pass.check_contents(piece)
+        if batches := self._current.batches:
+            batches[0].lap.had_a_loss = True
+        if open_pass.trains and batches and batches[0].step is not None:
+            piece.step = batches[0].step
+        elif open_pass.trains and self._counts_steps in (None, phase):
+            self._counts_steps, piece.step = phase, self.clock.label_batch()
+        else:
+            piece.step = self._steps_taken()
+        open_pass.add(piece)
+        self._tick_rows += piece.rows
+        if open_pass.trains and len(self.passes.open) > 1 and not batches:
+            self.passes.end_evaluations(even_if_left=False)
 
-def check_phase(phase: str) -> None:
-    if not isinstance(phase, str) or not phase:
-        raise TypeError(
-            f"The phase must be a name such as 'train', not {type(phase).__name__} {phase!r:.40}."
-        )
+    def _settle(self, batch: OpenBatch) -> None:
+        lap, passes = batch.lap, self.passes
+        open_pass = passes.open.get(lap.phase) or passes.begin(lap.phase)
+        open_pass.note(batch)
+        lap.had_a_loss, step = True, self._steps_taken() if batch.step is None else batch.step
+        try:
+            pieces = settle(batch, self.names_optimizers)
+            open_pass.alignment = open_pass.alignment or Alignment(began_late=lap.follows_unused)
+            open_pass.alignment.place(batch, pieces)
+            for term in batch.terms:
+                term.node = None  # it holds the whole graph
+            for piece in pieces:
+                piece.step, piece.trained = step, self.trained
+                if batch.backwards and not batch.given:
+                    self.trained, self.first_trained = piece.mix, self.first_trained or piece.mix
+                open_pass.add(piece)
+                self._tick_rows += piece.rows
+        except Exception as error:
+            open_pass.give_up(error)
+        if batch.step is not None and len(passes.open) > 1 and passes.end_evaluations(even_if_left=True):
+            self._tick_time = 0.0
+        if open_pass.problem:
+            self.say_once(open_pass.describe_problem())
+        elif batch.problem and not batch.given:
+            self.say_once(f"A loss of phase {lap.phase!r} counts only in the total: {batch.problem}.")
+
+    def _steps_taken(self) -> int:
+        """An evaluation at the top of a training batch comes before that batch's step."""
+        waiting = (batch.step for batch in self._current.batches if batch.step and not batch.has_a_loss)
+        return min(self.clock.step, next(waiting, self.clock.step + 1) - 1)

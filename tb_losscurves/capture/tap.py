@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, default_collate
 
+from tb_losscurves.capture import torch_private
 from tb_losscurves.capture.ordering import CheckedCollate
 from tb_losscurves.capture.stand_in import StandIn
 
+Indices = tuple[int, ...]
+
 
 class Origin(NamedTuple):
-    ids: np.ndarray | None = None
+    ids: Indices | None = None
     real_rows: int | None = None  # where fewer than all: the rest pad the ranks to equal lengths
 
 
@@ -38,13 +41,13 @@ def _record(queue: deque, indices: Any) -> Any:
     return indices
 
 
-def _as_ids(indices: Any) -> np.ndarray | None:
+def _as_ids(indices: Any) -> Indices | None:
     if type(indices) is list and indices and type(indices[0]) is int:
-        return np.fromiter(indices, np.int64, len(indices))
+        return tuple(indices)
     if isinstance(indices, numbers.Integral) or not hasattr(indices, "__len__") or not len(indices):
         return None  # one index with no batching: the item may be a whole batch
     ids = np.array(indices)
-    return ids.astype(np.int64, copy=False) if ids.ndim == 1 and ids.dtype.kind in "iu" else None
+    return tuple(ids.tolist()) if ids.ndim == 1 and ids.dtype.kind in "iu" else None
 
 
 class LoaderTap:
@@ -62,7 +65,7 @@ class LoaderTap:
             and not (accelerated and loader.skip_batches)
         )
         self.dataset = self._loader.dataset if self.has_ids else None
-        self._queue: deque[np.ndarray | None] = deque()
+        self._queue: deque[Indices | None] = deque()
         self._rows = 0
         self._replaced: list[tuple[Any, str, Any]] = []
         self._collate: CheckedCollate | None = None
@@ -92,9 +95,7 @@ class LoaderTap:
         name = "sampler" if loader.batch_sampler is None else "batch_sampler"
         listener = _ListeningSampler(getattr(loader, name), self)
         self._replace(loader, name, listener)
-        if loader._iterator is not None:  # persistent workers, already started
-            self._replace(loader._iterator, "_index_sampler", listener)
-            started_with = loader._iterator._collate_fn
+        if started_with := torch_private.restart_workers_with(loader):
             self._collate = started_with if isinstance(started_with, CheckedCollate) else None
         elif loader.collate_fn is not default_collate and name == "batch_sampler":
             self._collate = CheckedCollate(loader.collate_fn)
@@ -104,9 +105,8 @@ class LoaderTap:
         while self._replaced:
             owner, name, original = self._replaced.pop()
             vars(owner)[name] = original
-        iterator = getattr(self._loader, "_iterator", None) if self.has_ids else None
-        if iterator is not None:
-            iterator._index_sampler = self._loader._index_sampler
+        if self.has_ids:
+            torch_private.restart_workers_with(self._loader)
 
     def restart(self) -> deque:
         self._queue, self._rows = deque(), 0
@@ -124,10 +124,10 @@ class LoaderTap:
 
     def skip_failed_batch(self, batches: Any) -> None:
         """An error may have used up a batch, as a corrupt sample does, or not, as a timeout does not."""
-        ahead = getattr(batches, "_send_idx", 0) - getattr(batches, "_rcvd_idx", 0)  # sent to workers
-        if self.has_ids and self._loader.num_workers and not hasattr(batches, "_rcvd_idx"):
+        ahead = torch_private.batches_with_workers(batches)
+        if self.has_ids and self._loader.num_workers and ahead is None:
             self._queue = deque()  # no more ids, since there is no telling
-        while len(self._queue) > ahead:
+        while len(self._queue) > (ahead or 0):
             self.next_origin()
 
     def _real_rows(self, before: int, rows: int) -> int:

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator
 from functools import cache, partial, wraps
 from typing import Any, Generic, TypeVar
 
+from tb_losscurves.capture.lap import Lap
+from tb_losscurves.capture.passes import check_phase
 from tb_losscurves.capture.previews import Preview, Previewer
 from tb_losscurves.capture.progress import Progress
-from tb_losscurves.capture.recorder import Recorder, check_phase
+from tb_losscurves.capture.recorder import Recorder
 from tb_losscurves.capture.stand_in import StandIn
 from tb_losscurves.capture.tap import LoaderTap
-from tb_losscurves.capture.tracked_batch import TrackedBatch
 
 Item = TypeVar("Item")
 
@@ -79,12 +80,10 @@ class TrackedPass(Generic[Item]):
     """One pass over a loader. Unlike a generator, it goes on after an error if the loader's iterator does."""
 
     def __init__(self, batches: Iterator[Item], loader: TrackedLoader, tap: LoaderTap) -> None:
-        self._current: TrackedBatch | None = None
         self._bar: Progress | None = None
-        self._wrapped, self._tap, self._previewer = batches, tap, loader._previewer
-        self._recorder, self._phase = loader._recorder, loader._phase
-        self._number, self._follows_unused = 0, False
-        self._bar = Progress.start(self._phase, loader._wrapped, loader._progress)
+        self._wrapped, self._tap, self._length = batches, tap, _length(loader._wrapped)
+        self._lap = Lap(loader._recorder, loader._phase, tap, loader._previewer)
+        self._bar = Progress.start(self._lap.phase, self._length, loader._progress)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_wrapped"), name)
@@ -93,46 +92,41 @@ class TrackedPass(Generic[Item]):
         return self
 
     def __next__(self) -> Item:
-        if self._current is not None:
-            self._finish_batch(self._current)
-        tap = self._tap
+        lap, tap = self._lap, self._tap
+        if lap.end_batch() and self._bar is not None and self._bar.advance():
+            self._bar.show_loss(lap.recent_loss())
         try:
-            if tap.starts_late and not self._number:
+            if tap.starts_late and not lap.batches:
                 with tap:
                     content = next(self._wrapped)
             else:
                 content = next(self._wrapped)
         except StopIteration:
-            self._end()
+            self._end(is_whole=True)
             raise
         except BaseException:
             tap.skip_failed_batch(self._wrapped)
             raise
-        self._current = TrackedBatch(
-            self._phase, content, self._number, tap, tap.next_origin(), self._previewer, self._follows_unused
-        )
-        self._number += 1
-        self._recorder.enter(self._current)
+        lap.begin_batch(content)
         return content
 
     def __del__(self) -> None:
-        """A loop that is left early lets go of its pass."""
-        self._end()
+        """A loop that is left early lets go of its pass. So does one that counts its batches, after the last."""
+        if "_lap" in vars(self):
+            self._end(is_whole=self._lap.batches == self._length and self._lap.has_seen_a_loss)
 
-    def _finish_batch(self, batch: TrackedBatch) -> None:
-        self._current, self._follows_unused = None, not batch.rows_given
-        self._recorder.leave(batch)
-        if not batch.number:
-            self._recorder.report_problem(self._phase)
-        if self._bar is not None and self._bar.advance():
-            self._bar.show_loss(self._recorder.recent_loss(self._phase))
-
-    def _end(self) -> None:
-        if self._current is not None:
-            self._recorder.leave(self._current)
+    def _end(self, is_whole: bool) -> None:
         if self._bar is not None:
             self._bar.close()
-        self._current = self._bar = None
+        self._bar = None
+        self._lap.end(is_whole)
+
+
+def _length(loader: Any) -> int | None:
+    try:
+        return len(loader)
+    except (TypeError, NotImplementedError):  # a loader over a stream has __len__ but no length
+        return None
 
 
 _FORWARDED = {

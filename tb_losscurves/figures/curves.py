@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tb_losscurves.analysis.curve import Curve, known_mode
+from tb_losscurves.analysis.curve import Curve
 from tb_losscurves.analysis.groups import Grouping, band
 from tb_losscurves.analysis.leaderboard import standings
 from tb_losscurves.analysis.loading import Runs, as_runs
@@ -21,6 +21,7 @@ from tb_losscurves.analysis.ranking import Ranking, choose_ranking
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.figures.blow_ups import range_without_blow_ups
 from tb_losscurves.figures.paper import COLOURS, NEUTRAL, add_legend, label_axes, new_figure, use_log_scale
+from tb_losscurves.format.monitor import known_mode
 from tb_losscurves.format.spellings import ACCURACY, TRAIN, VAL
 from tb_losscurves.format.tags import LOSS, TOP1_ERROR
 

@@ -11,7 +11,7 @@ from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FORMAT_KEY = "tb_losscurves.format"
 MARKER = "losscurves.json"
 LOCK = ".losscurves.lock"
@@ -102,7 +102,7 @@ class RunFolder:
         return self.file(f"{kind}/phase={quote(phase, safe='')[:200]}/{number:08d}.parquet")
 
     def read_marker(self) -> dict[str, Any] | None:
-        """A LossLogger run's `format`, `id`, `class_names` and `parent`, or None for any other folder."""
+        """A LossLogger run's `format`, `id`, `class_names`, `monitor` and `parent`, or None for any other folder."""
         path = self.file(MARKER)
         try:
             # Empty for a moment while a new run claims the folder.

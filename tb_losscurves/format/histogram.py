@@ -24,32 +24,55 @@ def _keys(values: np.ndarray, signed: bool) -> np.ndarray:
     return _flip_negatives(bits) if signed else bits
 
 
-def fill_histogram(histogram: HistogramProto, values: np.ndarray) -> bool:
-    """Count the finite values into `histogram`. False if there are none."""
-    low, high = float(values.min()), float(values.max())
-    if not (math.isfinite(low) and math.isfinite(high)):
-        finite = values[np.isfinite(values)]
-        return len(finite) > 0 and fill_histogram(histogram, finite)
-    if max(-low, high) > _LARGEST:
-        return fill_histogram(histogram, values.clip(-_LARGEST, _LARGEST))
+class Histogram:
+    """Counts finite values. Buckets merge as the range grows, so the result does not depend on the order."""
 
-    signed = low < 0
-    low_key, high_key = _keys(np.array((low, high)), signed).tolist()
-    shift = min(_COARSEST_SHIFT, max(0, (high_key - low_key).bit_length() - _BUCKET_BITS))
-    first = low_key >> shift
-    counts = np.zeros((high_key >> shift) - first + 2, np.intp)
-    for start in range(0, len(values), _CHUNK):
-        chunk = values[start : start + _CHUNK]
-        counts += np.bincount((_keys(chunk, signed) >> shift) - first, minlength=len(counts))
-        wide = chunk.astype(np.float64)
-        histogram.sum += wide.sum()
-        histogram.sum_squares += np.square(wide, out=wide).sum()
+    def __init__(self) -> None:
+        self.low, self.high = math.inf, -math.inf
+        self._shift = self._first = 0
+        self._counts = np.zeros(0, np.intp)
+        self._sum = self._sum_of_squares = 0.0
 
-    # A bucket starts at the limit before it, so an empty one stays wherever a full one follows.
-    kept = ((counts[:-1] | counts[1:]) != 0).nonzero()[0]
-    limits = ((kept[:-1] + (first + 1)) << shift).astype(np.int32)
-    limits = _flip_negatives(limits) if signed else limits
-    histogram.min, histogram.max, histogram.num = low, high, len(values)
-    histogram.bucket_limit.extend([*limits.view(np.float32).tolist(), high])
-    histogram.bucket.extend(counts[kept].tolist())
-    return True
+    def __bool__(self) -> bool:
+        return len(self._counts) > 0
+
+    def add(self, values: np.ndarray) -> None:
+        low, high = float(values.min()), float(values.max())
+        if not (math.isfinite(low) and math.isfinite(high)):
+            if len(finite := values[np.isfinite(values)]):
+                self.add(finite)
+            return
+        if max(-low, high) > _LARGEST:
+            self.add(values.clip(-_LARGEST, _LARGEST))
+            return
+        self._widen(low, high)
+        for start in range(0, len(values), _CHUNK):
+            chunk = values[start : start + _CHUNK]
+            buckets = (_keys(chunk, low < 0) >> self._shift) - self._first
+            self._counts += np.bincount(buckets, minlength=len(self._counts))
+            wide = chunk.astype(np.float64)
+            self._sum += wide.sum()
+            self._sum_of_squares += np.square(wide, out=wide).sum()
+
+    def fill(self, proto: HistogramProto) -> None:
+        counts = self._counts
+        # A bucket starts at the limit before it, so an empty one stays wherever a full one follows.
+        kept = ((counts[:-1] | counts[1:]) != 0).nonzero()[0]
+        limits = _flip_negatives(((kept[:-1] + (self._first + 1)) << self._shift).astype(np.int32))
+        proto.min, proto.max, proto.num = self.low, self.high, counts.sum()
+        proto.sum, proto.sum_squares = self._sum, self._sum_of_squares
+        proto.bucket_limit.extend([*limits.view(np.float32).tolist(), self.high])
+        proto.bucket.extend(counts[kept].tolist())
+
+    def _widen(self, low: float, high: float) -> None:
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        low_key, high_key = _keys(np.array((self.low, self.high)), True).tolist()
+        shift = min(_COARSEST_SHIFT, max(0, (high_key - low_key).bit_length() - _BUCKET_BITS))
+        counts = np.zeros((high_key >> shift) - (low_key >> shift) + 2, np.intp)
+        if len(full := self._counts.nonzero()[0]):
+            np.add.at(
+                counts,
+                ((full + self._first) >> (shift - self._shift)) - (low_key >> shift),
+                self._counts[full],
+            )
+        self._shift, self._first, self._counts = shift, low_key >> shift, counts

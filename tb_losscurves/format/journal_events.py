@@ -1,4 +1,4 @@
-"""Decoding the events that end epochs, many at a time."""
+"""Decoding the events that hold journal records, many at a time. Both formats give the same columns."""
 
 import json
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from tb_losscurves.format import tags
 from tb_losscurves.format.folder import FormatError
-from tb_losscurves.format.journal import ABSENT, OPTIONAL_NUMBERS, JournalColumns, PhaseEntry
+from tb_losscurves.format.journal import ABSENT, KINDS, OPTIONAL_NUMBERS, JournalColumns, PhaseEntry
 
 # These keep all arithmetic on the numbers inside int64.
 _EPOCH_LIMIT, _CLASS_LIMIT, _ROW_LIMIT = 2**62, 2**31, 2**40
@@ -20,21 +20,65 @@ _LOSS, _ERROR, _OTHER = range(3)
 _SCALAR_KINDS = {tags.LOSS.encode(): _LOSS, tags.TOP1_ERROR.encode(): _ERROR}
 
 
-def decode_epochs(payloads: Sequence[bytes]) -> JournalColumns:
-    """Raises FormatError if any of them is not a sound event of an epoch."""
+def decode_journal(payloads: Sequence[bytes]) -> JournalColumns:
+    """Raises FormatError if any of them is not a sound event of the journal, or if their formats differ."""
     try:
-        return _decode(payloads)
-    except (DecodeError, ValueError, TypeError, OverflowError, RecursionError) as error:
+        events = _flat_event().FromString(b"".join(payloads))
+        entries = json.loads(b"[%b]" % b",".join(events.summary.value.tensor.string_val[:]))
+        if not len(payloads) == len(entries) == len(events.wall_time):
+            raise ValueError("an event has none, or several")
+        return (_decode_keyed if isinstance(entries[0], dict) else _decode_format_1)(entries, events)
+    except (DecodeError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise FormatError(f"damaged journal entry: {error}") from error
 
 
-def _decode(payloads: Sequence[bytes]) -> JournalColumns:
-    events = _flat_event().FromString(b"".join(payloads))
-    values = events.summary.value
-    entries = json.loads(b"[%b]" % b",".join(values.tensor.string_val[:]))
+def _decode_keyed(entries: Sequence[Any], events: Any) -> JournalColumns:
+    """Keys and kinds that a later version adds are passed over."""
+    known = [
+        [record for record in _checked(entry["records"], dict) if record.get("kind") in KINDS]
+        for entry in _checked(entries, dict)
+    ]
+    sizes, records = np.fromiter(map(len, known), np.intp, len(known)), list(chain.from_iterable(known))
+
+    def field(name: str, default: Any = None) -> list[Any]:
+        return [record.get(name, default) for record in records]
+
+    numbers = _checked(field("numbers", {}), dict)
+    _checked([value for each in numbers for value in each.values()], float)
+    _checked([factor for held in _checked(field("holds", {}), dict) for factor in held.values()], float)
+    _checked([tag for own in _checked(field("tags", {}), dict) for tag in own.values()], str)
+    columns = {
+        "epoch": _whole_numbers([entry.get("epoch") for entry in entries], _EPOCH_LIMIT, True).repeat(sizes),
+        "serial": _whole_numbers([entry["serial"] for entry in entries], _EPOCH_LIMIT).repeat(sizes),
+        "wall_time": np.array(events.wall_time[:]).repeat(sizes),
+        "kind": np.array(list(map(KINDS.index, field("kind"))), np.int8),
+        "phase": _texts(_checked(field("phase", ""), str)),
+        "loss": np.array([each.get(tags.LOSS, np.nan) for each in numbers]),
+        "error": np.array([each.get(tags.TOP1_ERROR, np.nan) for each in numbers]),
+        "has_loss": np.array([tags.LOSS in each for each in numbers], bool),
+        "trains": np.array(_checked(field("trains", False), bool), bool),
+        "task": _texts(field("task")),
+        "partial": _texts(field("partial")),
+        "classes": _whole_numbers(field("classes"), _CLASS_LIMIT, True),
+        "details": np.fromiter(map(_details, records, numbers), object, len(records)),
+    }
+    columns |= {name: _whole_numbers(field(name, 0), _EPOCH_LIMIT) for name in ("step", "first_step", "pass")}
+    columns |= {
+        name: _whole_numbers(field(name, 0), _ROW_LIMIT) for name in ("count", "start", "rows", "lap")
+    }
+    return columns | {name: _whole_numbers(field(name), _ROW_LIMIT, True) for name in ("file", "previews")}
+
+
+def _details(record: dict[str, Any], numbers: dict[str, float]) -> dict[str, Any] | None:
+    """What few records have, and so has no column."""
+    details: dict[str, Any] = {key: record[key] for key in ("holds", "rivals", "tags") if key in record}
+    if others := {name: value for name, value in numbers.items() if name not in (tags.LOSS, tags.TOP1_ERROR)}:
+        details["numbers"] = others
+    return details or None
+
+
+def _decode_format_1(entries: Sequence[Any], events: Any) -> JournalColumns:
     epochs, serials, phases = zip(*entries, strict=True)
-    if not len(payloads) == len(entries) == len(events.wall_time):
-        raise ValueError("an event has none, or several")
     rows = chain.from_iterable(map(dict.values, phases))
     fields = dict(zip(PhaseEntry._fields, zip(*rows, strict=True), strict=True))
 
@@ -51,7 +95,13 @@ def _decode(payloads: Sequence[bytes]) -> JournalColumns:
     for name, numbers in fields.items():
         limit = _CLASS_LIMIT if name == "classes" else _ROW_LIMIT
         columns[name] = _whole_numbers(numbers, limit, optional=name in OPTIONAL_NUMBERS)
-    return columns | {"error": _errors(values.tag[:], values.simple_value[:], len(columns["loss"]))}
+    values, count = events.summary.value, len(columns["loss"])
+    columns["error"], columns["pass"] = (
+        _errors(values.tag[:], values.simple_value[:], count),
+        columns["serial"],
+    )
+    constants = {"kind": 0, "step": ABSENT, "first_step": ABSENT, "lap": 0, "has_loss": True, "trains": False}
+    return columns | {name: np.full(count, value) for name, value in (constants | {"details": None}).items()}
 
 
 def _errors(all_tags: list[bytes], scalars: list[float], rows: int) -> np.ndarray:

@@ -16,10 +16,14 @@ def role_of(phase: str) -> str | None:
     return next((role for role in (TRAIN, TEST, VAL) if role in roles), None)
 
 
+def is_held_out(phase: str) -> bool:
+    return role_of(phase) in (VAL, TEST)
+
+
 def held_out_phase(phases: Iterable[str]) -> str | None:
     """Validation, or else a test set. The plainest name wins, and then the first."""
     return min(
-        (phase for phase in phases if role_of(phase) in (VAL, TEST)),
+        (phase for phase in phases if is_held_out(phase)),
         key=lambda phase: (role_of(phase) != VAL, phase != VAL, phase_role(phase) is None),
         default=None,
     )

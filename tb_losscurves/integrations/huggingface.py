@@ -74,7 +74,7 @@ class LossCurvesCallback(TrainerCallback):
             done = state.epoch or 0
             self._epoch = math.floor(done + 1e-9)
             skips_batches = done - self._epoch > 1e-9
-            self._steps.begin_training(within_an_epoch=skips_batches)
+            self._steps.begin_training(skips_batches, state.global_step, [kwargs["optimizer"]])
         else:
             self._steps.end_epoch(self._epoch)  # only now, since evaluation follows on_epoch_end
             self._epoch += 1
@@ -82,6 +82,10 @@ class LossCurvesCallback(TrainerCallback):
         self._tap = None if skips_batches else LoaderTap(kwargs["train_dataloader"])
         if self._tap is not None:
             self._tap.install()
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        assert self._steps is not None
+        self._steps.end("train")
 
     def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         self._stop_listening()
@@ -97,28 +101,33 @@ class LossCurvesCallback(TrainerCallback):
     ) -> Any:
         if self._steps is None or self._epoch is None:
             return compute_loss(model, inputs, *args, **kwargs)
-        self._steps.begin(self._phase, dict(inputs), self._tap)
-        mean = None
-        try:
-            result = compute_loss(model, inputs, *args, **kwargs)
-            trainer = self._trainer
-            sums_over_steps = trainer.model_accepts_loss_kwargs or trainer.compute_loss_func is not None
-            if kwargs.get("num_items_in_batch") is None or not sums_over_steps:
-                mean = result[0] if isinstance(result, tuple) else result
-            return result
-        finally:
-            self._steps.end(mean)
+        # A training batch stays open for its backward pass.
+        self._steps.begin(
+            self._phase, dict(inputs), self._tap, self._shared_by(kwargs.get("num_items_in_batch"))
+        )
+        result = compute_loss(model, inputs, *args, **kwargs)
+        if self._phase != "train":
+            self._steps.end(self._phase, result[0] if isinstance(result, tuple) else result)
+        return result
+
+    def _shared_by(self, num_items_in_batch: Any) -> int:
+        trainer = self._trainer
+        if num_items_in_batch is None or not (trainer.model_accepts_loss_kwargs or trainer.compute_loss_func):
+            return 0
+        return trainer.args.world_size if trainer.args.average_tokens_across_devices else 1
 
     def _around_evaluation_loop(self, evaluation_loop: Any, loader: Any, *args: Any, **kwargs: Any) -> Any:
         if self._steps is None or self._epoch is None:
             return evaluation_loop(loader, *args, **kwargs)
         training = self._phase, self._tap
         prefix = kwargs.get("metric_key_prefix", "eval")
-        self._phase, self._tap = prefix.replace("eval", "val", 1), LoaderTap(loader)
-        self._steps.restart(self._phase)
+        self._phase = "train_eval" if prefix == "train" else prefix.replace("eval", "val", 1)
+        self._tap = LoaderTap(loader)
         try:
             with self._tap:
-                return evaluation_loop(loader, *args, **kwargs)
+                output = evaluation_loop(loader, *args, **kwargs)
+            self._steps.end_pass(self._phase)
+            return output
         finally:
             self._phase, self._tap = training
 

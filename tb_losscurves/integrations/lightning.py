@@ -30,6 +30,7 @@ class LossCurvesCallback(Callback):
         self._bookmark: dict[str, Any] = {}  # set once a run has begun, here or in a checkpoint
         self._steps: Steps | None = None
         self._taps: dict[int, LoaderTap] = {}
+        self._phase = "val"
 
     @property
     def loss_logger(self) -> LossLogger | None:
@@ -72,13 +73,12 @@ class LossCurvesCallback(Callback):
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
         assert self._steps is not None
-        self._steps.begin_training(within_an_epoch=batch_idx > 0)
+        self._steps.begin_training(batch_idx > 0, trainer.global_step, trainer.optimizers)
         self._steps.begin("train", batch, self._taps.get(id(trainer.train_dataloader)))
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         assert self._steps is not None
-        loss = _loss(outputs)  # Lightning has divided it for accumulation
-        self._steps.end(None if loss is None else loss * trainer.accumulate_grad_batches)
+        self._steps.end("train")
 
     def on_validation_batch_start(
         self,
@@ -90,15 +90,18 @@ class LossCurvesCallback(Callback):
     ) -> None:
         if self._steps is not None:  # not during the sanity check, nor in trainer.validate
             phase, loader = _validation_phases(trainer.val_dataloaders)[dataloader_idx]
-            if batch_idx == 0:
-                self._steps.restart(phase)
+            self._phase = phase
             self._steps.begin(phase, batch, self._taps.get(id(loader)))
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
     ) -> None:
         if self._steps is not None:
-            self._steps.end(_loss(outputs))
+            self._steps.end(self._phase, _loss(outputs))
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._steps is not None:
+            self._steps.end_evaluations()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert self._steps is not None

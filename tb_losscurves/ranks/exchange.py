@@ -1,4 +1,4 @@
-"""How the ranks of a torch.distributed job meet at an epoch's end.
+"""How the ranks of a torch.distributed job meet when an epoch or a pass is ended.
 
 They meet in the job's key-value store. Unlike a collective, that can notice a rank that is not coming, and
 it cannot get in the way of training's own collectives. Each follower makes numbered calls, and the leader,
@@ -7,16 +7,16 @@ rank 0, answers each follower's next one.
 
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
+from tb_losscurves.capture.torch_private import collectives
 from tb_losscurves.ranks.introductions import (
     Greeting,
     Introductions,
-    collectives,
     initialised,
     names_the_rank,
 )
@@ -28,6 +28,7 @@ SHORT_SECONDS = 3  # for rank 0, where something already suggests that it is not
 
 
 class Round(NamedTuple):
+    phase: str | None  # as given to end_phase
     epoch: int | None  # as given to end_epoch
     repeat: int  # how often it has been given
 
@@ -38,12 +39,13 @@ class Rank:
     def __init__(self, rank: int, size: int, asked_for: str) -> None:
         self.rank, self.size, self.asked_for = rank, size, asked_for
         self.others = Introductions(rank, asked_for)
-        self._repeats: Counter[int | None] = Counter()
+        self._repeats: Counter[tuple[str | None, int | None]] = Counter()
+        self._epochs_ended = 0
         self._finished_calls: Counter[tuple[Mail, int]] = Counter()
 
-    def _next_round(self, epoch: int | None) -> Round:
-        self._repeats[epoch] += 1
-        return Round(epoch, self._repeats[epoch])
+    def _next_round(self, phase: str | None, epoch: int | None) -> Round:
+        self._repeats[phase, epoch] += 1
+        return Round(phase, epoch, self._repeats[phase, epoch])
 
     def _call_key(self, line: Mail, rank: int) -> str:
         return f"call/{rank}/{self._finished_calls[line, rank]}"
@@ -53,21 +55,25 @@ class Leader(Rank):
     def __init__(self, size: int, asked_for: str) -> None:
         super().__init__(0, size, asked_for)
         self.numbers_differ = False
-        self._round, self._round_began = Round(None, 0), time.monotonic()
-        self._absent: set[int] = set()
+        self._round, self._round_began = Round(None, None, 0), time.monotonic()
+        self._absent: defaultdict[str | None, set[int]] = defaultdict(set)  # from the last round of each kind
         self._missed: dict[Round, set[int]] = {}
         self._to_answer: list[tuple[Mail, str]] = []
 
-    def collect(self, epoch: int | None) -> dict[int, Any]:
+    def collect(self, epoch: int | None, phase: str | None = None) -> dict[int, Any]:
         """What each other rank sent. One that has closed counts as None; a missing one is left out."""
-        self._round, start = self._next_round(epoch), time.monotonic()
+        self._round, start = self._next_round(phase, epoch), time.monotonic()
         if not self.others.lines():
             return {}
+        if phase is None:  # a rank that ends a pass which rank 0 did not end must not wait for it
+            self._epochs_ended += 1
+            for line in self.others.lines():
+                line.put("ending", self._epochs_ended)
         patience = min(max(start - self._round_began, LATE_SECONDS[0]), LATE_SECONDS[1])
         sent: dict[int, Any] = {}
         for rank in range(1, self.size):
             self._collect_from(rank, sent, start + JOIN_SECONDS, start + patience)
-        self._absent = set(range(1, self.size)) - set(sent)
+        self._absent[phase] = set(range(1, self.size)) - set(sent)
         return sent
 
     def announce(self, result: Any) -> None:
@@ -75,15 +81,15 @@ class Leader(Rank):
         while self._to_answer:
             line, key = self._to_answer.pop()
             line.put(f"{key}/answer", result)
-        if self._absent:
-            self._missed[self._round] = self._absent
+        if absent := self._absent[self._round.phase]:
+            self._missed[self._round] = absent
             for line in self.others.lines():
-                line.put(f"missed/{self._round}", (self._absent, result))
+                line.put(f"missed/{self._round}", (absent, result))
         self._round_began = time.monotonic()
 
     def _collect_from(self, rank: int, sent: dict[int, Any], joined_by: float, called_by: float) -> None:
         # A rank that was waited for in vain is not waited for again until it shows itself.
-        is_absent = rank in self._absent
+        is_absent = rank in self._absent[self._round.phase]
         wait(lambda: self.others.line_to(rank) is not None, 0 if is_absent else joined_by - time.monotonic())
         if (line := self.others.line_to(rank)) is None:
             return
@@ -92,7 +98,8 @@ class Leader(Rank):
             wait(lambda: bool(self._waiting_in(line, rank)) or line.has(closed), called_by - time.monotonic())
         theirs = self._waiting_in(line, rank)
         # Ranks may count differently. But a number that only rank 0 repeats is a round of its own.
-        if theirs and (theirs == self._round or self._round.epoch is None or self._round.repeat == 1):
+        is_theirs_too = theirs == self._round or self._round.epoch is None or self._round.repeat == 1
+        if theirs and theirs.phase == self._round.phase and is_theirs_too:
             key = self._finish_call(line, rank)
             self.numbers_differ |= len({theirs.epoch, self._round.epoch} - {None}) > 1
             self._to_answer.append((line, key))
@@ -149,9 +156,10 @@ class Follower(Rank):
         with suppress(dist.DistError):
             wait(lambda: self.others.line_to(0) is not None, SHORT_SECONDS - self.others.age)
 
-    def submit(self, epoch: int | None, payload: Any) -> Any:
+    def submit(self, epoch: int | None, payload: Any, phase: str | None = None) -> Any:
         """Send this, and wait for rank 0's result. None if rank 0 takes no part."""
-        this_round = self._next_round(epoch)
+        this_round = self._next_round(phase, epoch)
+        self._epochs_ended += phase is None
         if (line := self._line(wait_for_it=True)) is None:
             return None
         key, missed = self._call_key(line, self.rank), f"missed/{this_round}"
@@ -166,6 +174,7 @@ class Follower(Rank):
                 line.has(f"{key}/answer")
                 or line.has("closed/0")
                 or is_late()
+                or (phase is not None and line.has("ending") and line.get("ending") > self._epochs_ended)
                 or (time.monotonic() > doubt_from and _waits_in_a_collective(line))
             )
 

@@ -11,10 +11,11 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch.distributed as dist
 
+from tb_losscurves.capture.torch_private import collectives, job_store
 from tb_losscurves.messages import caller
 from tb_losscurves.ranks.mail import Mail
 
@@ -29,19 +30,11 @@ class Greeting(NamedTuple):
     folder: str
     run_id: str | None
     epoch: int
+    step: int
 
 
 def initialised() -> bool:
     return dist.is_available() and dist.is_initialized()
-
-
-def collectives() -> dict[str, int]:
-    """How many each of this rank's process groups has been given. Empty if torch no longer tells."""
-    try:
-        groups: list[tuple[Any, str]] = list(dist.distributed_c10d._world.pg_names.items())
-        return {name: group._get_sequence_number_for_group() for group, name in groups}
-    except (AttributeError, RuntimeError):
-        return {}
 
 
 def names_the_rank(asked_for: str, rank: int, leaders: str) -> bool:
@@ -87,8 +80,7 @@ class Introductions:
     def lines(self) -> list[Mail]:
         """By folder, and by order. Empty while there is no process group."""
         with self._connecting:
-            if not self._lines and initialised():
-                store = dist.distributed_c10d._get_default_store()
+            if not self._lines and initialised() and (store := job_store()) is not None:
                 lines = [Mail(dist.PrefixStore(address, store)) for address in self._addresses]
                 for line in lines:
                     line.put(f"here/{self._rank}", self._greeting)

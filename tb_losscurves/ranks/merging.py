@@ -1,88 +1,83 @@
-"""Joining the ranks' shares of a phase into what one process would have seen."""
+"""Joining the ranks' shares of a pass into what one process would have seen."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from tb_losscurves.accumulate.buffers import join_if_alike
-from tb_losscurves.accumulate.form import Kind
 from tb_losscurves.accumulate.share import Share
-from tb_losscurves.format.record import Columns, take_rows
+from tb_losscurves.format.record import Columns, join_columns
 
 
-def merge(phase: str, shares: list[Share], ranks: int) -> Share:
+def merge(shares: list[Share], ranks: int) -> Share:
     """`shares` are in rank order, from those of the `ranks` that had batches."""
-    first = shares[0]
-    if len(shares) < first.shards and not (len(shares) > 1 and all(share.rows == 1 for share in shares)):
+    first, phase = shares[0], shares[0].phase
+    if len(shares) < first.shards and not (len(shares) > 1 and all(len(share) == 1 for share in shares)):
         first.partial = f"{len(shares)} of {first.shards} shards only"
         first.notes.append(
             f"Phase {phase!r} is marked as partial: its sampler splits the data {first.shards} ways, but only "
             f"{len(shares)} of the ranks logged it. Run it on every rank, or give it a loader over all the data."
         )
-    if len(shares) == 1 or (first.shards == 1 and all(_is_repeat(first, share) for share in shares[1:])):
+    if len(shares) == 1:
+        return first
+    tables = [_table(share) for share in shares]
+    if first.shards == 1 and all(_is_repeat(tables[0], table) for table in tables[1:]):
         return first
     if len(shares) == ranks and not first.tracked:
-        _drop_padding(shares)
+        for share in shares[len(shares) - _padding(tables) :]:
+            share.rows[-1] = share.rows[-1].take(np.arange(len(share.rows[-1]) - 1))
 
-    notes = list(dict.fromkeys(note for share in shares for note in share.notes))
-    columns = _join_columns(shares)
-    if first.tracked and first.shards == 1 and _ids_collide(columns):
-        del columns["id"]
-        notes.append(
+    merged = replace(
+        first,
+        rows=[rows for share in shares for rows in share.rows],
+        notes=list(dict.fromkeys(note for share in shares for note in share.notes)),
+        has_ids=all(share.has_ids for share in shares),
+        per_sample=all(share.per_sample for share in shares),
+        pairs_are_all=all(share.pairs_are_all for share in shares),
+    )
+    if first.tracked and first.shards == 1 and _ids_collide(join_columns(tables)):
+        merged.has_ids = False
+        merged.notes.append(
             f"The {phase!r} samples are stored without ids: each rank numbers a data set of its own."
         )
-    alike = all(share.form.kind is first.form.kind for share in shares)
-    classes = max(share.form.classes or 0 for share in shares) or None
-    form = first.form._replace(classes=classes) if alike else first.form._replace(kind=Kind.LOSS_ONLY)
-    merged = Share(columns, form, first.hints, all(share.per_sample for share in shares), notes=notes)
-    merged.watched, merged.partial = first.watched, first.partial
     if pairs := [share.pairs for share in shares if share.pairs is not None]:
-        targets, predictions = zip(*pairs, strict=True)
-        merged.pairs = np.concatenate(targets), np.concatenate(predictions)
-        merged.pairs_are_all = all(share.pairs_are_all for share in shares)
+        merged.pairs = [np.concatenate(column) for column in zip(*pairs, strict=True)]
     return merged
 
 
-def _join_columns(shares: list[Share]) -> Columns:
-    if any("weight" in share.columns for share in shares):
-        for share in shares:
-            share.columns.setdefault("weight", np.ones(share.rows, np.float32))
-    joined = {}
-    for name in shares[0].columns:
-        parts = [share.columns.get(name) for share in shares]
-        if len(set(map(type, parts))) == 1 and (column := join_if_alike(parts)) is not None:
-            joined[name] = column
-    return joined
+def _table(share: Share) -> Columns:
+    """What tells its samples apart."""
+    names = ("id", "target") if share.has_ids else ("target",)
+    parts = [
+        {name: rows.columns.get(name) for name in names} | {"loss": rows.losses()} for rows in share.rows
+    ]
+    table = join_columns(
+        [{name: column for name, column in part.items() if column is not None} for part in parts]
+    )
+    if "id" in table and not isinstance(table["id"], np.ndarray):
+        table["id"] = table["id"].to_numpy(zero_copy_only=False)
+    return table
 
 
-def _ids(share: Share, rows: slice = slice(None)) -> np.ndarray:
-    ids = share.columns["id"][rows]
-    return ids if isinstance(ids, np.ndarray) else ids.to_numpy(zero_copy_only=False)
-
-
-def _is_repeat(first: Share, other: Share) -> bool:
+def _is_repeat(first: Columns, other: Columns) -> bool:
     """Whether both ranks went through the same samples with the same model, as unsharded validation does."""
-    if first.rows != other.rows or "id" not in first.columns or "id" not in other.columns:
+    if "id" not in first or "id" not in other or not np.array_equal(first["id"], other["id"]):
         return False
-    if _ids(first, slice(1))[0] != _ids(other, slice(1))[0] or not np.array_equal(_ids(first), _ids(other)):
-        return False
-    return np.allclose(first.columns["loss"], other.columns["loss"], rtol=1e-3, atol=1e-5, equal_nan=True)
+    return np.allclose(first["loss"], other["loss"], rtol=1e-3, atol=1e-5, equal_nan=True)
 
 
-def _drop_padding(shares: list[Share]) -> None:
+def _padding(tables: list[Columns]) -> int:
     """Where the ids are the user's own, DistributedSampler's padding shows as a pattern in them.
 
     All ranks have equally many, the last ranks end with the ids that the first began with, and no other repeats.
     """
-    if any(share.rows != shares[0].rows or "id" not in share.columns for share in shares):
-        return
-    firsts = [_ids(share, slice(1))[0] for share in shares]
-    lasts = [_ids(share, slice(share.rows - 1, None))[0] for share in shares]
-    padding = next((n for n in range(len(shares) - 1, 0, -1) if lasts[-n:] == firsts[:n]), 0)
+    if any("id" not in table or len(table["id"]) != len(tables[0]["id"]) for table in tables):
+        return 0
+    firsts, lasts = ([table["id"][end] for table in tables] for end in (0, -1))
+    padding = next((n for n in range(len(tables) - 1, 0, -1) if lasts[-n:] == firsts[:n]), 0)
     if not padding:
-        return
-    everything = np.concatenate([_ids(share) for share in shares])
-    if len(np.unique(everything)) == len(everything) - padding:
-        for share in shares[-padding:]:
-            share.columns = take_rows(share.columns, np.arange(share.rows - 1))
+        return 0
+    everything = np.concatenate([table["id"] for table in tables])
+    return padding if len(np.unique(everything)) == len(everything) - padding else 0
 
 
 def _ids_collide(columns: Columns) -> bool:

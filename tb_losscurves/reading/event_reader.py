@@ -15,7 +15,7 @@ from tb_losscurves.format import tags
 from tb_losscurves.format.event_names import is_event_file
 from tb_losscurves.format.folder import FormatError, RunFolder
 from tb_losscurves.format.journal import Journal, JournalColumns
-from tb_losscurves.format.journal_events import decode_epochs
+from tb_losscurves.format.journal_events import decode_journal
 from tb_losscurves.reading.event_hparams import HPARAMS_TAGS, hparams_in_summary
 from tb_losscurves.reading.event_listing import Stamp, as_os_error, list_logs, natural_order
 from tb_losscurves.reading.event_records import BLOCK_BYTES, MAX_RECORD_BYTES, Block, read_blocks
@@ -24,7 +24,7 @@ from tb_losscurves.reading.event_scalars import POINT, no_scalars, plain_scalars
 _REMOTE_BLOCK_BYTES = 16 * BLOCK_BYTES
 _REMOTE_READERS = 8
 _SEAM_BYTES = 16
-_JOURNAL_TAG = tags.JOURNAL.encode()
+_JOURNAL_TAG = tags.JOURNAL_PREFIX.encode()
 _FEW_RECORDS = 16  # protobuf parses these sooner than NumPy gets started
 
 OnRead = Callable[[int], object]  # told how many bytes were read
@@ -45,7 +45,7 @@ class FileContents:
 
     @property
     def tags(self) -> frozenset[str]:
-        """All but those in the events that end epochs."""
+        """All but those in the journal's events."""
         return self.other_tags.union(self.sizes)
 
     def points(self, tag: str) -> np.ndarray:
@@ -129,7 +129,7 @@ class EventFileReader:
 
     def _add(self, block: Block) -> None:
         if _JOURNAL_TAG in block.data:
-            block = self._without_epochs(block)
+            block = self._without_journal(block)
         taken, point_tags, points = (
             plain_scalars(block) if len(block.starts) > _FEW_RECORDS else no_scalars(block)
         )
@@ -151,23 +151,23 @@ class EventFileReader:
         if point_tags:
             self._file_by_tag(point_tags, records, points)
 
-    def _without_epochs(self, block: Block) -> Block:
-        """Take the block's epochs into the journal, and give the rest of its records."""
+    def _without_journal(self, block: Block) -> Block:
+        """Take the block's records into the journal, and give the rest of its events."""
         data, bounds = block.data, list(zip(block.starts, block.ends, strict=True))
         has_tag = [data.rfind(_JOURNAL_TAG, start, end) >= 0 for start, end in bounds]
-        refused = self._take_epochs(data, list(compress(bounds, has_tag)))
+        refused = self._take_journal(data, list(compress(bounds, has_tag)))
         rest = sorted([*compress(bounds, map(not_, has_tag)), *refused])
         return Block(data, [start for start, _ in rest], [end for _, end in rest])
 
-    def _take_epochs(self, data: bytes, bounds: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    def _take_journal(self, data: bytes, bounds: list[tuple[int, int]]) -> list[tuple[int, int]]:
         """Gives back the records that are damaged, or that only mention the tag."""
         try:
             if bounds:
-                self._journal_parts.append(decode_epochs([data[start:end] for start, end in bounds]))
+                self._journal_parts.append(decode_journal([data[start:end] for start, end in bounds]))
         except FormatError:
             half = len(bounds) // 2
             return (
-                self._take_epochs(data, bounds[:half]) + self._take_epochs(data, bounds[half:])
+                self._take_journal(data, bounds[:half]) + self._take_journal(data, bounds[half:])
                 if half
                 else bounds
             )
@@ -195,7 +195,7 @@ class EventFileReader:
             kind = value.WhichOneof("value")
             if kind == "simple_value":
                 scalars.append((value.tag, value.simple_value))
-            elif value.tag == tags.JOURNAL:
+            elif value.tag in (tags.JOURNAL, tags.JOURNAL_1):
                 raise ValueError("its journal entry is damaged")
             elif value.tag in HPARAMS_TAGS:
                 self._hparams = self._hparams | hparams_in_summary(value)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tb_losscurves.format.folder import FormatError, RunFolder
 from tb_losscurves.format.journal import ABSENT, Journal, PhaseEntry
@@ -19,31 +20,39 @@ class Preview(NamedTuple):
     text: str | None
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
     """Where a phase's stored epochs lie: an entry for each, in ascending order."""
 
-    epoch: np.ndarray
-    file: np.ndarray
+    epoch: np.ndarray  # where the phase has no epochs, this counts its passes
+    file: np.ndarray  # below zero for rows that were stored before their epoch had a number
     start: np.ndarray
     rows: np.ndarray
 
     def by_file(self) -> Iterator[tuple[int, int]]:
         """The ranges of entries that share a file."""
-        return pairwise([*np.flatnonzero(np.diff(self.file, prepend=-1)).tolist(), len(self.file)])
+        return pairwise([*np.flatnonzero(np.diff(self.file, prepend=ABSENT)).tolist(), len(self.file)])
 
 
 class SampleStore:
-    """The sample rows that a run's journal points to. Superseded and unfinished epochs are left out."""
+    """The sample rows that a run's journal points to. Superseded epochs are left out."""
 
-    def __init__(self, folder: RunFolder, journal: Journal) -> None:
-        self.folder, self._journal = folder, journal
-        self.phases = list(journal.logged)
-        self._stored: dict[str, tuple[np.ndarray, Layout]] = {}
+    def __init__(self, folder: RunFolder, journal: Journal, with_unfinished: bool = False) -> None:
+        self.folder, self._journal, self._with_unfinished = folder, journal, with_unfinished
+        self.phases = list(journal.by_phase)
+        self._stored: dict[str, tuple[np.ndarray, Placement]] = {}
+        self._scattered: dict[int, list[int]] = {}  # the journal's rows, by the number in Placement.file
+
+    def with_unfinished(self) -> "SampleStore":
+        return SampleStore(self.folder, self._journal, with_unfinished=True)
+
+    def unit(self, phase: str) -> str:
+        """What the phase's numbers count."""
+        return "epoch" if phase in self._journal.current else "pass"
 
     def stored_epochs(self, phase: str) -> list[int]:
         return self.layout(phase).epoch.tolist()
 
-    def layout(self, phase: str) -> Layout:
+    def layout(self, phase: str) -> Placement:
         return self._rows_and_layout(phase)[1]
 
     def entry(self, phase: str, epoch: int) -> PhaseEntry:
@@ -56,8 +65,12 @@ class SampleStore:
         files = self._layout_of(phase, None if epoch is None else [epoch]).file
         if not len(files):
             return pa.schema([])
-        with open_table(self.folder, self.folder.sample_file(phase, files[-1]), "samples") as file:
-            return file.schema
+        parts = [self._journal["file"][row] for row in self._scattered.get(files[-1], ())] or [files[-1]]
+        schemas = []
+        for number in dict.fromkeys(parts):
+            with open_table(self.folder, self.folder.sample_file(phase, number), "samples") as file:
+                schemas.append(file.schema)
+        return _shared(schemas)
 
     def tables(
         self,
@@ -74,6 +87,9 @@ class SampleStore:
         layout = self._layout_of(phase, epochs)
         chosen = None if ids is None else ChosenIds(ids)
         for first, end in layout.by_file():
+            if layout.file[first] < 0:
+                yield self._gathered(phase, layout.epoch[first], layout.file[first], columns, chosen)
+                continue
             spans = self._spans(layout.start[first:end], layout.rows[first:end])
             path = self.folder.sample_file(phase, layout.file[first])
             with open_table(self.folder, path, "samples") as file:
@@ -95,23 +111,51 @@ class SampleStore:
     def _preview_tables(self, phase: str, names: list[str], ids: Sequence[Id] | None) -> Iterator[pa.Table]:
         chosen = None if ids is None else ChosenIds(ids)
         # Superseded epochs count too, since a sample's preview is stored only once.
-        numbers = self._journal["previews"][self._journal.logged.get(phase, _NO_ROWS)]
+        numbers = self._journal["previews"][self._journal.by_phase.get(phase, _NO_ROWS)]
         for number in numbers[numbers != ABSENT].tolist():
             with open_table(self.folder, self.folder.preview_file(phase, number), "previews") as file:
                 table = file.read(names, None, chosen)
             yield table
 
-    def _rows_and_layout(self, phase: str) -> tuple[np.ndarray, Layout]:
+    def _gathered(
+        self, phase: str, epoch: int, number: int, columns: Sequence[str] | None, chosen: ChosenIds | None
+    ) -> pa.Table:
+        """One epoch from several files, as if it had been stored in one."""
+        journal, tables = self._journal, []
+        for row in self._scattered[number]:
+            spans = self._spans(journal["start"][[row]], journal["rows"][[row]])
+            with open_table(
+                self.folder, self.folder.sample_file(phase, journal["file"][row]), "samples"
+            ) as file:
+                tables.append(
+                    file.read(columns and list({"id": 0} | dict.fromkeys(columns)), spans, chosen, True)
+                )
+        schema = _shared([table.schema for table in tables])
+        table = pa.concat_tables([each.select(schema.names).cast(schema) for each in tables])
+        if "id" in schema.names and len(tables) > 1:
+            table = table.take(pc.sort_indices(table["id"]))
+        if "epoch" in schema.names:
+            numbers = pa.array(np.full(len(table), epoch, np.int64))
+            table = table.set_column(schema.get_field_index("epoch"), schema.field("epoch"), numbers)
+        return table.select([name for name in columns or schema.names if name in schema.names])
+
+    def _rows_and_layout(self, phase: str) -> tuple[np.ndarray, Placement]:
         if phase not in self._stored:
-            rows = self._journal.current.get(phase, _NO_ROWS)
-            rows = rows[self._journal["file"][rows] != ABSENT]
-            layout = Layout(*(self._journal[name][rows] for name in Layout._fields))
-            if not layout.rows.all():
+            journal = self._journal
+            rows, epochs, parts = journal.stored_rows(phase, self._with_unfinished)
+            layout = Placement(epochs, *(journal[name][rows] for name in Placement._fields[1:]))
+            for place, scattered in parts.items():
+                layout.file[place] = number = ABSENT - 1 - len(self._scattered)
+                layout.rows[place], self._scattered[number] = journal["rows"][scattered].sum(), scattered
+            stored = layout.file != ABSENT
+            if not layout.rows[stored].all() or not all(
+                journal["rows"][each].all() for each in parts.values()
+            ):
                 raise self._damaged()
-            self._stored[phase] = rows, layout
+            self._stored[phase] = rows[stored], Placement(*(column[stored] for column in layout))
         return self._stored[phase]
 
-    def _layout_of(self, phase: str, epochs: Iterable[int] | None) -> Layout:
+    def _layout_of(self, phase: str, epochs: Iterable[int] | None) -> Placement:
         layout = self.layout(phase)
         if epochs is None:
             return layout
@@ -119,7 +163,7 @@ class SampleStore:
         places = np.searchsorted(layout.epoch, wanted)
         if (places == len(layout.epoch)).any() or (layout.epoch[places] != wanted).any():
             raise KeyError(f"Phase {phase!r} has no stored samples for some of the epochs {wanted}.")
-        return Layout(*(column[places] for column in layout))
+        return Placement(*(column[places] for column in layout))
 
     def _spans(self, starts: np.ndarray, rows: np.ndarray) -> Spans:
         """Ranges of rows, with neighbours joined."""
@@ -132,3 +176,8 @@ class SampleStore:
 
     def _damaged(self) -> FormatError:
         return FormatError(f"The journal of {self.folder} is damaged: an entry points to impossible rows.")
+
+
+def _shared(schemas: Sequence[pa.Schema]) -> pa.Schema:
+    """The last one's columns that all have."""
+    return pa.schema([field for field in schemas[-1] if all(field in list(schema) for schema in schemas)])

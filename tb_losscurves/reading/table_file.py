@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tb_losscurves.format.folder import FORMAT_KEY, FormatError, RunFolder, check_version
+from tb_losscurves.format.tags import LOSS, is_term
 
 # A Parquet footer has no checksum, so the sizes that it states are checked before anything is allocated.
 MAX_GROUP_ROWS = 1 << 20
@@ -22,7 +23,7 @@ _VALUES = (pa.int32(), *_FLOATS, *(pa.list_(kind, size) for kind in _FLOATS for 
 _ID = (pa.int64(), pa.string(), pa.large_string())
 _SAMPLE_TYPES = {
     "id": _ID,
-    **dict.fromkeys(("epoch", "serial"), (pa.int64(),)),
+    **dict.fromkeys(("epoch", "serial", "step"), (pa.int64(),)),
     **dict.fromkeys(("loss", "weight", "margin"), _FLOATS),
     **dict.fromkeys(("target", "prediction"), _VALUES),
     **dict.fromkeys(("rival", "wrong", "positions"), (pa.int32(),)),
@@ -48,13 +49,12 @@ class ChosenIds:
 
 class TableFile:
     def __init__(self, file: pq.ParquetFile, kind: Literal["samples", "previews"]) -> None:
-        self._file, self.schema = file, file.schema_arrow
+        types = _PREVIEW_TYPES if kind == "previews" else _SAMPLE_TYPES
+        # Columns that a later version adds are passed over.
+        self._file, self.schema = file, pa.schema([f for f in file.schema_arrow if _types_of(f.name, types)])
         self._edges = self._group_edges()
         self._may_have_nulls = kind == "previews"
-        if kind == "previews":
-            _check_columns(self.schema, _PREVIEW_TYPES, required=set(_PREVIEW_TYPES))
-        else:
-            _check_columns(self.schema, _SAMPLE_TYPES, required={"epoch"})
+        _check_columns(self.schema, types, required=set(types) if kind == "previews" else {"epoch"})
 
     def read(
         self,
@@ -147,10 +147,14 @@ def _overlap(spans: Spans, low: int, high: int) -> Spans:
     return [(max(start, low), min(end, high)) for start, end in spans if start < high and end > low]
 
 
+def _types_of(name: str, types: dict[str, Any]) -> tuple:
+    return types.get(LOSS if is_term(name) else name, ())
+
+
 def _check_columns(schema: pa.Schema, types: dict[str, Any], required: set[str]) -> None:
     names = set(schema.names)
     if len(names) < len(schema) or not required <= names or any(len(pair & names) == 1 for pair in _TOGETHER):
         raise pa.ArrowInvalid("a column is missing or repeated")
     for field in schema:
-        if field.type not in types.get(field.name, ()):
+        if field.type not in _types_of(field.name, types):
             raise pa.ArrowInvalid(f"unexpected column {field.name!r} of type {field.type}")

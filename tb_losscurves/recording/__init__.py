@@ -1,1 +1,1 @@
-"""From batches to epoch records: tensors, hooks and ranks."""
+"""Only what saved models name."""

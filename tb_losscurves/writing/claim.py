@@ -89,8 +89,20 @@ def claim_to_resume(folder: RunFolder, about: About) -> Claim:
     vacancy.beat(folder)
     if MARKER in names or not _create(folder, MARKER, _marker(claim, about)):
         claim.turn = next(turn for turn in count(claim.turn + 1) if _take_turn(folder, turn))
-        claim.run_id = (folder.read_marker() or {}).get("id")
+        marker = folder.read_marker() or {}
+        claim.run_id = marker.get("id")
+        changes = {"format": FORMAT_VERSION} | {key: about[key] for key in about.keys() & {"monitor"}}
+        if marker | changes != marker:
+            _replace(folder, MARKER, json.dumps(marker | changes).encode())
     return claim
+
+
+def _replace(folder: RunFolder, name: str, content: bytes) -> None:
+    """An object store writes whole files anyway."""
+    path = folder.file(f".{name}.tmp" if folder.is_local else name)
+    folder.fs.pipe_file(path, content)
+    if folder.is_local:
+        os.replace(path, folder.file(name))
 
 
 def _begin_run(claim: Claim, about: About) -> bool:

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tb_losscurves.accumulate.form import MAX_CLASSES
+from tb_losscurves.accumulate.shapes import MAX_CLASSES
 
 
 def as_class_names(names: Iterable[Any] | None) -> list[str] | None:

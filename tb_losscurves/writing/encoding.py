@@ -1,7 +1,7 @@
 """The events that a LossLogger writes."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -10,46 +10,45 @@ from tensorboard.plugins.hparams import metadata as hparams_metadata
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from tb_losscurves.format import tags
-from tb_losscurves.format.histogram import fill_histogram
+from tb_losscurves.format.framing import frame
+from tb_losscurves.format.histogram import Histogram
 from tb_losscurves.format.hparams import Flat
-from tb_losscurves.format.record import PhaseRecord
 
 # For the Custom Scalars tab, which is where stock TensorBoard draws several tags on one chart.
 SHARED_CHARTS = {
     "Loss curves": {
         title: ["Multiline", ["^" + re.escape(tags.tag(metric, ""))]]
-        for title, metric in [("Loss", tags.LOSS), ("Top-1 error", tags.TOP1_ERROR)]
+        for title, metric in [
+            ("Loss", tags.LOSS),
+            ("Top-1 error", tags.TOP1_ERROR),
+            ("Loss by step", tags.STEP_LOSS),
+        ]
     }
 }
 
 
-def epoch_tags(records: Mapping[str, PhaseRecord]) -> Iterator[str]:
-    for phase, record in records.items():
-        for metric, value in zip(
-            tags.OF_AN_EPOCH, (record.loss, record.top1_error, record.losses), strict=True
-        ):
-            if value is not None:
-                yield tags.tag(metric, phase)
-
-
-def epoch_event(
-    epoch: int, entry: bytes, records: Mapping[str, PhaseRecord], wall_time: float, moved: Mapping[str, str]
-) -> Event:
-    """`moved` has another tag for each that the script used first."""
-    event = Event(wall_time=wall_time, step=epoch)
+def journal_event(step: int, wall_time: float, entry: bytes, shown: Mapping[str, float | Histogram]) -> bytes:
+    """One event, so that a reader sees both the curves' points and their journal entry, or neither."""
+    event = Event(wall_time=wall_time, step=step)
     values = event.summary.value
-    for phase, record in records.items():
-        loss, error, histogram = (moved.get(tag := tags.tag(m, phase), tag) for m in tags.OF_AN_EPOCH)
-        values.add(tag=loss, simple_value=record.loss)
-        if record.top1_error is not None:
-            values.add(tag=error, simple_value=record.top1_error)
-        if record.losses is not None and not fill_histogram(values.add(tag=histogram).histo, record.losses):
-            del values[-1]
+    for tag, value in shown.items():
+        if isinstance(value, Histogram):
+            value.fill(values.add(tag=tag).histo)
+        else:
+            values.add(tag=tag, simple_value=value)
     journal = values.add(tag=tags.JOURNAL)
     journal.metadata.plugin_data.plugin_name = tags.JOURNAL_PLUGIN
     journal.tensor.dtype = DT_STRING
     journal.tensor.string_val.append(entry)
-    return event
+    return frame(event.SerializeToString())
+
+
+def scalar_events(tag: str, steps: Iterable[int], values: Iterable[float], wall_time: float) -> bytes:
+    event, records = Event(wall_time=wall_time), []
+    scalar = event.summary.value.add(tag=tag)
+    for event.step, scalar.simple_value in zip(steps, values, strict=True):
+        records.append(frame(event.SerializeToString()))
+    return b"".join(records)
 
 
 def image_summary(tag: str, png: bytes, width: int, height: int) -> Summary:

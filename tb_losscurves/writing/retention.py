@@ -11,7 +11,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # spreads any regular run of ids evenly
 
 
 @dataclass(frozen=True)
-class Thinning:
+class Retention:
     fraction: float
     every: int
 
@@ -21,10 +21,12 @@ class Thinning:
         if self.every < 1:
             raise ValueError(f"store_every must be at least 1, not {self.every}.")
 
-    def apply(self, epoch: int, columns: Columns, rows: int) -> Columns:
+    def keeps(self, epoch: int) -> bool:
+        return bool(self.fraction) and not epoch % self.every
+
+    def choose(self, columns: Columns) -> Columns:
         """The choice follows the id, so that a kept sample keeps its whole history."""
-        if not self.fraction or epoch % self.every:
-            return {}
+        rows = len(next(iter(columns.values())))
         if self.fraction == 1:
             return columns
         ids = columns.get("id", np.arange(rows))

@@ -1,58 +1,52 @@
-"""Putting queued epochs and events into a run's files, in an order that is safe to interrupt."""
+"""Putting queued records and events into a run's files, in an order that is safe to interrupt."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tb_losscurves.format.folder import RunFolder
-from tb_losscurves.format.framing import frame
-from tb_losscurves.format.journal import PhaseEntry, encode_entry
-from tb_losscurves.format.record import PhaseRecord
+from tb_losscurves.format.journal import encode_entry
+from tb_losscurves.format.record import PassRecord
 from tb_losscurves.writing.claim import About, Claim, claim_free
-from tb_losscurves.writing.encoding import epoch_event
+from tb_losscurves.writing.encoding import journal_event
 from tb_losscurves.writing.event_file import EventFileWriter
-from tb_losscurves.writing.sample_writer import schema_of, write_previews, write_samples
+from tb_losscurves.writing.sample_writer import encode_previews, encode_samples, publish, schema_of
 
 
-class Record(NamedTuple):
-    """An encoded event, for the run's own folder ("") or a sub-folder."""
+class Encoded(NamedTuple):
+    """Events, for the run's own folder ("") or a sub-folder."""
 
     subfolder: str
     data: bytes
 
 
 @dataclass(slots=True)
-class QueuedEpoch:
-    epoch: int
-    serial: int
-    wall_time: float
-    phases: dict[str, PhaseRecord]
-    moved_tags: dict[str, str] = field(default_factory=dict)
-    # Where each phase's rows and previews went, so that a second attempt does not write them again.
-    placed: dict[str, tuple[int, int, int]] = field(default_factory=dict)
-    preview_files: dict[str, int] = field(default_factory=dict)
+class Commit:
+    """Records that enter the journal together."""
 
-    def encode(self) -> Record:
-        entries = {}
-        for phase, record in self.phases.items():
-            file, start, rows = self.placed.get(phase) or (None, 0, 0)
-            previews = self.preview_files.get(phase)
-            entries[phase] = PhaseEntry(
-                record.count,
-                record.loss,
-                record.task,
-                record.classes,
-                file,
-                start,
-                rows,
-                previews,
-                record.partial,
-            )
-        entry = encode_entry(self.epoch, self.serial, entries)
-        event = epoch_event(self.epoch, entry, self.phases, self.wall_time, self.moved_tags)
-        return Record("", frame(event.SerializeToString()))
+    serial: int
+    epoch: int | None  # where they end one
+    open_epoch: int  # for the sample files, where they do not
+    step: int  # of the event
+    records: list[PassRecord]
+    shown: dict[str, Any]  # scalars and histograms, by tag
+    wall_time: float = field(default_factory=time.time)
+    # Where each record's rows and previews went, so that a second attempt does not write them again.
+    placed: dict[int, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
+
+    def encode(self) -> Encoded:
+        records = [
+            {"kind": record.kind, "phase": record.phase, "step": record.step, "pass": record.trail.key}
+            | record.fields
+            | {"numbers": record.numbers}
+            | self.placed[place]
+            for place, record in enumerate(self.records)
+        ]
+        entry = encode_entry(self.serial, self.epoch, records)
+        return Encoded("", journal_event(self.step, self.wall_time, entry, self.shown))
 
 
 class RunFiles:
@@ -73,26 +67,32 @@ class RunFiles:
         self.claim = claim_free(self.claim.folder, self._about)
         self._event_files.clear()
 
-    def write_tables(self, epochs: Sequence[QueuedEpoch]) -> None:
-        """Write the sample and preview files that these epochs' events will point to."""
+    def write_tables(self, commits: Sequence[Commit]) -> None:
+        """Write the sample and preview files that these commits' events will point to."""
         folder = self.claim.folder
-        sharing: dict[tuple, list[QueuedEpoch]] = defaultdict(list)
-        for epoch in epochs:
-            for phase, record in epoch.phases.items():
-                if record.samples and phase not in epoch.placed:
-                    sharing[phase, schema_of(record.samples)].append(epoch)
-                if record.previews and phase not in epoch.preview_files:
+        sharing: dict[tuple, list[tuple[Commit, PassRecord, dict[str, int]]]] = defaultdict(list)
+        for commit in commits:
+            for place, record in enumerate(commit.records):
+                placed = commit.placed[place]
+                if record.samples and "file" not in placed:
+                    sharing[record.phase, schema_of(record.samples)].append((commit, record, placed))
+                if record.encoded and "file" not in placed:
+                    number, (content, rows) = next(self._file_numbers), record.encoded
+                    publish(folder, folder.sample_file(record.phase, number), content)
+                    placed.update(file=number, rows=rows)
+                if record.previews and "previews" not in placed:
                     number = next(self._file_numbers)
-                    write_previews(folder, folder.preview_file(phase, number), record.previews)
-                    epoch.preview_files[phase] = number
+                    publish(
+                        folder, folder.preview_file(record.phase, number), encode_previews(record.previews)
+                    )
+                    placed["previews"] = number
         for (phase, _), group in sharing.items():
-            tables = [(epoch.epoch, epoch.serial, epoch.phases[phase].samples) for epoch in group]
+            tables = [(commit.open_epoch, commit.serial, record.samples) for commit, record, _ in group]
             number, start = next(self._file_numbers), 0
-            write_samples(folder, folder.sample_file(phase, number), tables)
-            for epoch in group:
-                rows = len(next(iter(epoch.phases[phase].samples.values())))
-                epoch.placed[phase] = (number, start, rows)
-                start += rows
+            publish(folder, folder.sample_file(phase, number), encode_samples(tables))
+            for _, record, placed in group:
+                placed.update(file=number, start=start, rows=len(record.samples["step"]))
+                start += placed["rows"]
 
     def append(self, subfolder: str, records: bytes) -> None:
         if subfolder not in self._event_files or (subfolder and self._event_files[subfolder].was_deleted()):

@@ -5,13 +5,12 @@ import os
 import threading
 import time
 from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
 from itertools import count
 
 from tb_losscurves.format.folder import RunFolder
-from tb_losscurves.format.record import PhaseRecord
 from tb_losscurves.messages import warn
-from tb_losscurves.writing.encoding import epoch_tags
-from tb_losscurves.writing.run_files import QueuedEpoch, Record, RunFiles
+from tb_losscurves.writing.run_files import Commit, Encoded, RunFiles
 from tb_losscurves.writing.tag_owners import TagOwners
 
 BACKLOG_BYTES = 256 << 20  # for samples, and as much again for events
@@ -38,7 +37,7 @@ class RunWriter:
         self._preamble, self._serial, self._flush_secs = preamble, next_serial, flush_secs
         self._began = self._attempted = time.monotonic()
         self._lock = threading.RLock()  # the garbage collector may close a logger while it is held
-        self._queue: list[Record | QueuedEpoch] = []
+        self._queue: list[Encoded | Commit] = []
         self._held: Counter[str] = Counter()  # bytes not yet on disk, as "samples" and "events"
         self._queued: Counter[str] = Counter()  # the part of that which the thread has not taken yet
         self._largest: Counter[str] = Counter()
@@ -49,7 +48,7 @@ class RunWriter:
         self._lost: Counter[str] = Counter()
         self._fault: Exception | None = None
         # The thread's own: taken from the queue, and kept across failed attempts.
-        self._taken: list[Record | QueuedEpoch] = []
+        self._taken: list[Encoded | Commit] = []
         self._encoded: dict[str, list[bytes]] = defaultdict(list)
         self._encoded_epochs = self._written_epochs = 0
         self._thread = threading.Thread(target=self._run, name="tb_losscurves writer", daemon=True)
@@ -70,26 +69,28 @@ class RunWriter:
     def add_record(self, data: bytes, subfolder: str = "") -> None:
         with self._lock:
             if self._admit("events", len(data) + _RECORD_OVERHEAD):
-                self._queue.append(Record(subfolder, data))
+                self._queue.append(Encoded(subfolder, data))
             else:
                 self._lose("events")
         self._tell()
 
-    def add_epoch(self, epoch: int, phases: dict[str, PhaseRecord]) -> None:
+    def next_serial(self) -> int:
+        with self._lock:
+            self._serial += 1
+            return self._serial - 1
+
+    def add_commit(self, commit: Commit) -> None:
+        records = commit.records
         with self._lock:
             # The curves matter most, so they may use the room that other events have left and more.
-            if not self._admit("events", _PHASE_OVERHEAD * len(phases), 2 * BACKLOG_BYTES):
-                self._lose("epochs")
+            if not self._admit("events", _PHASE_OVERHEAD * len(records), 2 * BACKLOG_BYTES):
+                self._lose("epochs" if commit.epoch is not None else "passes")
             else:
-                if not self._admit("samples", sum(record.nbytes for record in phases.values())):
+                if not self._admit("samples", sum(record.nbytes for record in records)):
                     self._lose("epochs' sample records")
-                    for record in phases.values():
-                        record.samples, record.losses = {}, None
-                moved = {
-                    tag: own for tag in epoch_tags(phases) if (own := self.owners.for_logger(tag)) != tag
-                }
-                self._queue.append(QueuedEpoch(epoch, self._serial, time.time(), phases, moved))
-                self._serial += 1
+                    for record in records:
+                        record.samples, record.encoded = {}, None
+                self._queue.append(commit)
         self._tell()
 
     def flush(self) -> None:
@@ -115,7 +116,7 @@ class RunWriter:
         if threading.current_thread() is self._thread:  # the garbage collector can run on any thread
             return
         self._thread.join()
-        unwritten = self._encoded_epochs + sum(isinstance(item, QueuedEpoch) for item in self._taken)
+        unwritten = self._encoded_epochs + _epochs_in(self._taken)
         self._lost["epochs"] += unwritten
         losses = [f"{number} {what}" for what, number in self._lost.items() if number]
         if self._fault is not None:
@@ -175,7 +176,7 @@ class RunWriter:
             self.files.claim.folder.is_local
             or now - self._attempted >= min(self._flush_secs, _REMOTE_DELAY * (now - self._began))
             or waiting.total() > _PROMPT_BYTES
-            or any(isinstance(item, QueuedEpoch) for item in self._taken)
+            or _epochs_in(self._taken) > 0
         )
 
     def _attempt(self, last: bool) -> bool:
@@ -196,15 +197,15 @@ class RunWriter:
 
     def _write(self) -> None:
         self._move_if_ousted()
-        epochs = [item for item in self._taken if isinstance(item, QueuedEpoch)]
-        self.files.write_tables(epochs)
-        if epochs and self._move_if_ousted():  # tables can take long, and count only once an event follows
-            self.files.write_tables(epochs)
+        commits = [item for item in self._taken if isinstance(item, Commit)]
+        self.files.write_tables(commits)
+        if commits and self._move_if_ousted():  # tables can take long, and count only once an event follows
+            self.files.write_tables(commits)
         for item in self._taken:
-            subfolder, data = item.encode() if isinstance(item, QueuedEpoch) else item
+            subfolder, data = item.encode() if isinstance(item, Commit) else item
             self._encoded[subfolder].append(data)
         self._taken = []
-        self._encoded_epochs += len(epochs)
+        self._encoded_epochs += _epochs_in(commits)
         for subfolder in sorted(self._encoded):  # the run's own folder first
             try:
                 self.files.append(subfolder, b"".join(self._encoded[subfolder]))
@@ -230,7 +231,10 @@ class RunWriter:
         self._written_epochs = self._encoded_epochs = 0
         self._encoded[""] = [self._preamble]
         for item in self._taken:
-            if isinstance(item, QueuedEpoch):
+            if isinstance(item, Commit):
                 item.placed.clear()
-                item.preview_files.clear()
         return True
+
+
+def _epochs_in(items: Sequence[Encoded | Commit]) -> int:
+    return sum(isinstance(item, Commit) and item.epoch is not None for item in items)

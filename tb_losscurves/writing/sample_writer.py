@@ -29,8 +29,8 @@ def schema_of(columns: Columns) -> tuple:
     )
 
 
-def write_samples(folder: RunFolder, path: str, epochs: Sequence[tuple[int, int, Columns]]) -> None:
-    """Write one file from the (epoch, serial, columns) of epochs that have the same schema."""
+def encode_samples(epochs: Sequence[tuple[int, int, Columns]]) -> pa.Buffer:
+    """One file, from the (epoch, serial, columns) of passes that have the same schema."""
     numbers, serials, tables = zip(*epochs, strict=True)
     sizes = [len(next(iter(table.values()))) for table in tables]
     columns = {name: join([table[name] for table in tables]) for name in tables[0]}
@@ -43,9 +43,7 @@ def write_samples(folder: RunFolder, path: str, epochs: Sequence[tuple[int, int,
     # Delta packing takes half the time of a dictionary. Floats hardly compress, so only string ids are compressed.
     encodings = {field.name: "DELTA_BINARY_PACKED" for field in schema if pa.types.is_integer(field.type)}
     is_text = "id" in columns and "id" not in encodings
-    _publish(
-        folder,
-        path,
+    return _encode(
         pa.table(list(arrays.values()), schema=schema),
         row_group_size=ROW_GROUP,
         column_encoding=encodings | ({"id": "DELTA_BYTE_ARRAY"} if is_text else {}),
@@ -54,9 +52,9 @@ def write_samples(folder: RunFolder, path: str, epochs: Sequence[tuple[int, int,
     )
 
 
-def write_previews(folder: RunFolder, path: str, previews: Sequence[PreviewRow]) -> None:
+def encode_previews(previews: Sequence[PreviewRow]) -> pa.Buffer:
     table = pa.Table.from_pylist([row._asdict() for row in sorted(previews)], _PREVIEW_SCHEMA)
-    _publish(folder, path, table, row_group_size=16, write_statistics=["id"])
+    return _encode(table, row_group_size=16, write_statistics=["id"])
 
 
 def _order_by_id(ids: np.ndarray | pa.Array, serial: np.ndarray) -> np.ndarray:
@@ -70,8 +68,7 @@ def _order_by_id(ids: np.ndarray | pa.Array, serial: np.ndarray) -> np.ndarray:
     return np.lexsort((ids, serial))
 
 
-def _publish(folder: RunFolder, path: str, table: pa.Table, **options: object) -> None:
-    """Make the file appear whole or not at all."""
+def _encode(table: pa.Table, **options: object) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     pq.write_table(
         table.replace_schema_metadata({FORMAT_KEY: str(FORMAT_VERSION)}),
@@ -80,15 +77,20 @@ def _publish(folder: RunFolder, path: str, table: pa.Table, **options: object) -
         write_page_checksum=True,
         **options,
     )
+    return sink.getvalue()
+
+
+def publish(folder: RunFolder, path: str, content: pa.Buffer) -> None:
+    """Make the file appear whole or not at all."""
     if not folder.is_local:
-        folder.fs.pipe_file(path, sink.getvalue().to_pybytes(), mode="create")
+        folder.fs.pipe_file(path, content.to_pybytes(), mode="create")
         return
     final = Path(path)
     unfinished = final.with_name(f".{final.stem}.tmp")  # hidden from Arrow, DuckDB and Spark
     final.parent.mkdir(parents=True, exist_ok=True)
     try:
         with unfinished.open("wb") as file:
-            file.write(sink.getvalue())
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(final)

@@ -5,8 +5,8 @@ import pytest
 from tensorboard.compat.proto.event_pb2 import Event
 
 from tb_losscurves import load_run
-from tb_losscurves.format.record import PhaseRecord
-from tb_losscurves.writing.run_files import QueuedEpoch
+from tb_losscurves.format.record import PassRecord, Trail
+from tb_losscurves.writing.run_files import Commit
 from tests.reading.helpers import append, quiet_logger, write_curves
 
 T = np.arange(40.0)
@@ -106,8 +106,8 @@ def test_a_classifier_that_collapses_to_guessing(tmp_path):
 def test_epochs_that_lack_some_ranks_are_a_finding(tmp_path):
     events = []
     for epoch, partial in enumerate([None, "1 of 2 shards only"]):
-        record = PhaseRecord(4, 1.0, None, None, None, partial, None, {})
-        events.append(Event.FromString(QueuedEpoch(epoch, epoch, 1.0, {"val": record}).encode().data[12:-4]))
+        record = PassRecord("pass", "val", 0, Trail(epoch), {"count": 4, "partial": partial}, {"loss": 1.0})
+        events.append(Event.FromString(Commit(epoch, epoch, epoch, epoch, [record], {}).encode().data[12:-4]))
     append(tmp_path, events)
     (finding,) = load_run(tmp_path).diagnose()
     assert (finding.kind, finding.step, finding.phase) == ("partial", 1, "val")

@@ -145,10 +145,10 @@ def test_a_stalled_disk_holds_up_nothing_and_memory_stays_bounded(log, monkeypat
     finally:
         tracemalloc.stop()
         released.set()
-    with pytest.warns(LossCurvesWarning, match="lost 191 epochs' sample records"):
+    with pytest.warns(LossCurvesWarning, match="lost 194 epochs' sample records"):
         log.close()
     run = load_run(log.log_dir)
-    assert len(run.curves.query("metric == 'loss'")) == 200 and len(run.store.stored_epochs("val")) == 9
+    assert len(run.curves.query("metric == 'loss'")) == 200 and len(run.store.stored_epochs("val")) == 6
 
 
 def test_epochs_larger_than_the_backlog_cost_the_next_nothing(log, monkeypatch):

@@ -166,12 +166,15 @@ def test_a_reader_never_sees_half_an_epoch(log):
             count = len(run.store.stored_epochs("val"))
             sizes.add(count)
             if count:
-                assert len(run.curves) == 4 * count and len(run.samples("train")) == 20 * count
+                assert (
+                    len(run.curves.query("metric != 'step_loss'")) == 4 * count
+                    and len(run.samples("train")) == 20 * count
+                )
         writing.result()
     assert len(sizes) > 1
 
 
 def test_a_newer_format_is_not_resumed(tmp_path):
-    Path(tmp_path, "losscurves.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(ValueError, match="format 2"):
+    Path(tmp_path, "losscurves.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(ValueError, match="format 3"):
         LossLogger(tmp_path, resume=True)

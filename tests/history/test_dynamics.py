@@ -49,7 +49,10 @@ def test_a_resumed_run_leaves_out_superseded_epochs(tmp_path):
     straight = log_epochs(tmp_path / "straight", kept[:3] + again[:2], flush_every=1)
     for question in ("samples", "dynamics", "suspects", "loss_quantiles"):
         pd.testing.assert_frame_equal(
-            getattr(resumed, question)("train"), getattr(straight, question)("train")
+            *(
+                getattr(run, question)("train").drop(columns="step", errors="ignore")
+                for run in (resumed, straight)
+            )
         )
 
 

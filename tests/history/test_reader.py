@@ -15,6 +15,7 @@ from tb_losscurves import RunCollection
 from tb_losscurves.analysis.samples import NotRecorded
 from tb_losscurves.format.folder import FORMAT_KEY, FormatError
 from tb_losscurves.format.framing import frame
+from tb_losscurves.format.tags import JOURNAL
 from tb_losscurves.writing import sample_writer
 from tests.history.fuzz import ask_everything
 from tests.history.helpers import log_epochs, random_epochs
@@ -56,14 +57,21 @@ def test_a_run_on_s3(s3_bucket):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda table: table.replace_schema_metadata({FORMAT_KEY: "2"}), "format 2.*Upgrade"),
+        (lambda table: table.replace_schema_metadata({FORMAT_KEY: "3"}), "format 3.*Upgrade"),
         (lambda table: table.replace_schema_metadata({}), "no format version"),
         (lambda table: table.drop_columns("rival"), "column is missing"),
         (
-            lambda table: table.set_column(3, "loss", table["loss"].cast(pa.string())),
+            lambda table: table.set_column(
+                table.column_names.index("loss"), "loss", table["loss"].cast(pa.string())
+            ),
             "unexpected column 'loss'",
         ),
-        (lambda table: table.set_column(3, "loss", pa.nulls(len(table), pa.float32())), "values are missing"),
+        (
+            lambda table: table.set_column(
+                table.column_names.index("loss"), "loss", pa.nulls(len(table), pa.float32())
+            ),
+            "values are missing",
+        ),
         (lambda table: table.slice(1), "rows that it does not hold"),
         (lambda table: table.take([0] * (2**20 + 1)), "past the limit"),
     ],
@@ -85,10 +93,12 @@ def test_damaged_journal_entries_are_answered_or_refused(tmp_path):
     written = list(map(Event.FromString, RawEventFileLoader(str(file)).Load()))
     for _ in range(150):
         events = copy.deepcopy(written)
-        text = events[-rng.randint(1, 6)].summary.value[-1].tensor.string_val
-        epoch, serial, phases = json.loads(text[0])
-        phases["train"][rng.randrange(9)] = rng.choice(values)
-        text[0] = json.dumps([rng.choice([epoch] * 6 + [-3, 2**61, 2**70]), serial, phases]).encode()
+        text = rng.choice([v.tensor.string_val for e in events for v in e.summary.value if v.tag == JOURNAL])
+        entry = json.loads(text[0])
+        (record,) = entry["records"]
+        record[rng.choice([*record, "file", "rows", "start", "previews", "holds"])] = rng.choice(values)
+        entry["epoch"] = rng.choice([entry["epoch"]] * 6 + [None, -3, 2**61, 2**70])
+        text[0] = json.dumps(entry).encode()
         file.write_bytes(b"".join(frame(event.SerializeToString()) for event in events))
         collection = RunCollection(run.folder.path)
         collection.refresh()

@@ -98,7 +98,7 @@ def ended_on_rank_0(log):
     go(log, sharded())
     if RANK:
         dist.barrier()
-        log._recorder.discard("val")
+        log._recorder.passes.open.clear()
         return None
     summary = log.end_epoch()
     dist.barrier()

@@ -81,18 +81,22 @@ def test_lightning_falls_back_on_the_steps_loss(tmp_path):
     assert load_run(tmp_path / "run").best(phase="train").value == approx(LOGITS.mean().item(), rel=1e-5)
 
 
-def test_lightning_logs_the_steps_loss_where_it_calls_two_functional_losses(tmp_path):
-    def two_heads(x, y):
-        return functional.cross_entropy(x, y) + 0.5 * functional.cross_entropy(-x, y)
-
-    with pytest.warns(UserWarning, match="only the mean of its steps.*more than once"):
-        fit(tmp_path, Frozen(two_heads), epochs=1)
-    assert load_run(tmp_path / "run").best(phase="train").value == approx(two_heads(LOGITS, TARGETS).item())
-
-
-def test_lightning_says_when_the_watched_loss_is_only_a_term(tmp_path):
-    with pytest.warns(UserWarning, match="only one term"):
-        fit(tmp_path, Frozen(lambda x, y: functional.cross_entropy(x, y) + 5), epochs=1)
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x, y: functional.cross_entropy(x, y) + 0.5 * functional.cross_entropy(-x, y),
+        lambda x, y: functional.cross_entropy(x, y) + 5,
+    ],
+)
+def test_lightning_logs_the_whole_loss(tmp_path, loss):
+    fit(tmp_path, Frozen(loss), epochs=1, accumulate_grad_batches=3)
+    run = load_run(tmp_path / "run")
+    assert [run.best(phase=phase).value for phase in ("train", "val")] == approx(
+        [loss(LOGITS, TARGETS).item()] * 2
+    )
+    assert (
+        run.curve("step_loss", "train").steps.tolist() == run.curve("lr", "train").steps.tolist() == [1, 2, 3]
+    )
 
 
 def test_lightning_resumes_the_run_that_the_checkpoint_came_from(tmp_path):

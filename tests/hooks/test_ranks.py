@@ -49,6 +49,9 @@ def test_the_numbers_of_one_process(job, name):
         "top1_error": approx(error),
         "count": 499,
         "partial": None,
+        "terms": {},
+        "metrics": {"top1_error": approx(error)},
+        "holds": None,
     }
     assert agreed(job, name)["phases"]["val"] == expected
     assert job.reports[0][name]["warnings"] == []

@@ -175,7 +175,7 @@ def test_validation_inside_the_training_loop(log):
             criterion(inner["x"], inner["x"])
         criterion(2 * batch["x"], batch["x"])
     summary = log.end_epoch()
-    assert [(summary[phase].count, summary[phase].loss) for phase in ("train", "val")] == [(22, 10.5), (6, 0)]
+    assert [(summary[phase].count, summary[phase].loss) for phase in ("train", "val")] == [(22, 10.5), (3, 0)]
 
 
 def test_the_bar_shows_the_loss(log, capsys):

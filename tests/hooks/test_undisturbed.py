@@ -83,7 +83,8 @@ class WaitFor:
 def test_odd_keys_and_samples_pass_through(log):
     table = dict.fromkeys((0, "a", 2**70), 10**400)
     loader = DataLoader(table, batch_sampler=[[0, "a"], [2**70]], collate_fn=len)
-    assert list(log.track(loader, "train")) == [2, 1]
+    with pytest.warns(LossCurvesWarning, match="No loss was seen"):
+        assert list(log.track(loader, "train")) == [2, 1]
 
 
 def test_a_tracked_loader_can_do_just_what_the_real_one_can(log):
@@ -94,7 +95,8 @@ def test_a_tracked_loader_can_do_just_what_the_real_one_can(log):
         True,
         False,
     )
-    assert (next(stream), list(stream), bool(stream), isinstance(stream, Sized)) == (5, [6], True, False)
+    with pytest.warns(LossCurvesWarning, match="No loss was seen"):
+        assert (next(stream), list(stream), bool(stream), isinstance(stream, Sized)) == (5, [6], True, False)
     tracked = log.track(LOADER, "train")
     assert isinstance(tracked, DataLoader) and len(iter(tracked)) == 10
     assert type(pickle.loads(pickle.dumps(tracked))) is type(copy.deepcopy(tracked)) is DataLoader
@@ -112,21 +114,13 @@ def test_a_loss_called_by_name_is_watched_without_rebinding(log):
     log.watch(functional.nll_loss)
     for x, y in log.track(LOADER, "train"):
         functional.nll_loss(x.log_softmax(1), y)
-        for x, y in log.track(LOADER, "val") if not log._recorder.tracked().number else ():
+        for x, y in log.track(LOADER, "val") if log.step == 1 else ():
             module(x.log_softmax(1), y)
     for x, y in log.track(LOADER, "test"):
         functional.nll_loss(x.log_softmax(1), y, reduction="sum")
     assert functional.nll_loss is plain
     summary = log.end_epoch()
     assert [(summary[p].loss, summary[p].count) for p in summary] == [(approx(LOSSES.mean().item()), 40)] * 3
-
-
-def test_two_calls_by_name_on_one_batch_log_nothing_wrong(log):
-    log.watch(functional.cross_entropy)
-    with pytest.warns(LossCurvesWarning, match="more than once"):
-        for x, y in log.track(LOADER, "train"):
-            functional.cross_entropy(x, y) + functional.cross_entropy(-x, y)
-    assert not log.end_epoch()
 
 
 def test_only_the_kept_function_is_watched_where_there_is_one(log):
@@ -148,10 +142,10 @@ def test_an_epoch_in_which_the_hooks_saw_nothing_only_warns(log):
         return x.sum()
 
     log.watch(own_loss)
-    for x, y in log.track(LOADER, "train"):
-        own_loss(x, y)
     with pytest.warns(LossCurvesWarning, match="must be replaced"):
-        summary = log.end_epoch()
+        for x, y in log.track(LOADER, "train"):
+            own_loss(x, y)
+    summary = log.end_epoch()
     assert (dict(summary), summary.is_best, log.end_epoch().epoch) == ({}, False, 1)
 
 
@@ -159,12 +153,12 @@ def test_an_epoch_in_which_the_hooks_saw_nothing_only_warns(log):
 @pytest.mark.parametrize(
     "part",
     [
-        "capture.criteria.Criterion.recipe",
-        "capture.waiting.WaitingCalls.offer",
-        "capture.waiting.from_log_probabilities",
-        "accumulate.phase.reduce_block",
+        "capture.known_losses.KnownLoss.term",
+        "capture.recorder.settle",
+        "accumulate.blocks.reduce_terms",
+        "accumulate.blocks.Block.to_rows",
         "capture.alignment.Alignment.doubt",
-        "accumulate.outcome._predict",
+        "accumulate.tasks.Scores.predict",
     ],
 )
 def test_no_fault_behind_a_hook_reaches_the_loop(log, monkeypatch, part, progress):

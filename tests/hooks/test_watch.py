@@ -230,7 +230,7 @@ def test_rearranged_batches_keep_their_curve_and_get_no_ids(log, step):
         result = log.end_epoch()["train"]
     assert result.loss == approx(criterion(TOKEN_SCORES.transpose(1, 2), PADDED).item())
     log.close()
-    assert "id" not in load_run(log.log_dir).store.schema("train", 0).names
+    assert "id" not in load_run(log.log_dir).store.schema("train").names
 
 
 def test_rows_filtered_out_of_a_batch_of_one_class_get_no_ids(log):
@@ -261,9 +261,10 @@ def mixup_epoch(log, also=lambda *_: None):
     return log.end_epoch()
 
 
-def test_two_calls_on_a_batch_log_nothing_wrong_and_say_what_to_do(log):
-    with pytest.warns(LossCurvesWarning, match="more than once.*add_batch"):
-        assert list(mixup_epoch(log)) == ["val"]
+def test_two_calls_without_a_backward_pass_log_nothing_wrong_and_say_what_to_do(log):
+    with pytest.warns(LossCurvesWarning, match="no backward pass shows how they combine.*add_batch"):
+        train = mixup_epoch(log)["train"]
+    assert (train.loss, list(train.terms)) == (None, ["cross_entropy", "cross_entropy_2"])
 
 
 @pytest.mark.filterwarnings("error::tb_losscurves.messages.LossCurvesWarning")

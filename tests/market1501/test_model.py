@@ -11,7 +11,7 @@ from examples.market1501 import model as model_module
 from examples.market1501.data import InputError
 from examples.market1501.model import ReidModel, pretrained_resnet
 from examples.market1501.recipes import PRESETS
-from examples.market1501.training import make_optimizer, rate_factor, triplet_loss
+from examples.market1501.training import make_optimizer, rate_factor, triplet
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def test_learning_rate_schedules():
 
 def test_triplet_loss_rewards_separated_identities_and_survives_a_batch_of_one():
     features = torch.tensor([[1.0, 0], [1, 0.1], [0, 1], [0.1, 1]], requires_grad=True)
-    assert triplet_loss(features, torch.tensor([0, 0, 1, 1])) < 0.001
-    assert triplet_loss(features, torch.tensor([0, 1, 0, 1])) > 10
-    triplet_loss(features, torch.zeros(4)).backward()
+    assert triplet(features, torch.tensor([0, 0, 1, 1])).mean() < 0.001
+    assert triplet(features, torch.tensor([0, 1, 0, 1])).mean() > 10
+    triplet(features, torch.zeros(4)).mean().backward()
     assert features.grad.isfinite().all()

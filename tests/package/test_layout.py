@@ -11,12 +11,16 @@ from tests.package.test_stored_runs import FORMAT_1
 
 PACKAGE = ROOT / "tb_losscurves"
 MAY_IMPORT = {
-    "storage": set(),
-    "recording": {"storage"},
-    "analysis": {"storage"},
-    "figures": {"storage", "analysis"},
-    "dashboard": {"storage", "analysis", "figures"},
-    "cli": {"storage", "analysis", "figures", "dashboard"},
+    "format": set(),
+    "accumulate": {"format"},
+    "capture": {"format", "accumulate"},
+    "ranks": {"format", "accumulate", "capture"},
+    "reading": {"format"},
+    "writing": {"format", "accumulate", "capture", "ranks", "reading", "figures"},
+    "analysis": {"format", "reading"},
+    "figures": {"format", "reading", "analysis"},
+    "dashboard": {"format", "reading", "analysis", "figures"},
+    "cli": {"format", "reading", "analysis", "figures", "dashboard"},
 }
 
 
@@ -35,7 +39,7 @@ def test_imports_run_one_way(part):
     own = {name[1] for name in modules if name[0] == "tb_losscurves" and len(name) > 1}
     assert own - {part, "messages"} <= MAY_IMPORT[part]
     tops = {name[0] for name in modules}
-    assert ("torch" in tops) == (part == "recording")
+    assert ("torch" in tops) == (part in ("accumulate", "capture", "ranks", "writing"))
     assert not tops & {"fcntl", "resource", "pwd", "termios"}
 
 

@@ -52,7 +52,8 @@ def use(folder):
         warnings.simplefilter("error", RuntimeWarning)
         collection.refresh()
         leaderboard(collection.runs)
-        tables = [run.all_points for run in collection.runs.values()]
+        # A validation's point by step is in two events, in two precisions.
+        tables = [run.all_points.query("tag != 'step_loss/val'") for run in collection.runs.values()]
     assert time.process_time() - started < 5
     return {
         row for table in tables for row in table[["tag", "step", "value"]].itertuples(index=False, name=None)

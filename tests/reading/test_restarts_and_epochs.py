@@ -71,7 +71,10 @@ def test_iterations_are_not_passed_off_as_epochs(tmp_path):
 def test_our_losses_keep_double_precision(tmp_path):
     run = load_run(log_losses(tmp_path, [math.pi, 1e-60], hparams={"optimizer": {"lr": 0.1}, "seed": 3}))
     assert list(run.curves) == ["metric", "phase", "step", "epoch", "value", "wall_time"]
-    assert run.curves[["epoch", "value"]].values.tolist() == [[0, math.pi], [1, 1e-60]]
+    assert run.curves.query("metric == 'loss'")[["epoch", "value"]].values.tolist() == [
+        [0, math.pi],
+        [1, 1e-60],
+    ]
     assert run.hparams == {"optimizer.lr": 0.1, "seed": 3}
 
 
@@ -111,7 +114,7 @@ def test_a_users_batch_scalars_survive_a_resume_without_false_epochs(tmp_path):
     run = load_run(tmp_path)
     assert points(run) == [(epoch, 1) for epoch in range(6)]
     assert points(run, "loss/train") == [(step, 100 + step) for step in range(30)]
-    assert run.curves.query("metric != 'loss'")["epoch"].isna().all()
+    assert run.curves.query("metric not in ('loss', 'step_loss')")["epoch"].isna().all()
 
 
 def test_our_runs_keep_their_phase_names_and_never_join_other_folders(tmp_path):
@@ -137,13 +140,13 @@ def test_a_damaged_entry_or_a_mention_of_its_tag_costs_no_other_epoch(tmp_path):
     data = file.read_bytes()
     (block,) = read_blocks(lambda start, end: data[start:end], 0, len(data))
     payloads = (data[start:end] for start, end in zip(block.starts, block.ends, strict=True))
-    file.write_bytes(b"".join(frame(payload.replace(b"[4,4,{", b"[4,4,[")) for payload in payloads))
+    file.write_bytes(b"".join(frame(payload.replace(b'"epoch":4,', b'"epoch":4[')) for payload in payloads))
     with pytest.warns(LossCurvesWarning, match="damaged bytes"):
         run = load_run(tmp_path)
     kept = [0, 1, 2, 3, 5, 6, 7, 8]
     assert points(run, "loss", "val") == [(epoch, epoch) for epoch in kept]
     assert points(run, "top1_error", "train") == [(epoch, 1 - epoch % 2) for epoch in kept]
-    assert len(run.series) == 4 and len(run.curves) == 3 * 8 + 9
+    assert len(run.curves.query("metric != 'step_loss'")) == 3 * 8 + 9
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):

@@ -52,7 +52,7 @@ def test_impossible_targets_are_reported_at_the_end_and_the_loss_is_kept(log):
     with pytest.raises(ValueError, match="6 'train' samples have a target outside 0 to 3"):
         log.end_epoch()
     log.close()
-    assert load_run(log.log_dir).curves.metric.tolist() == ["loss"]
+    assert load_run(log.log_dir).curves.metric.tolist() == ["loss", "step_loss"]
 
 
 def test_square_dense_outputs_ask_which_dimension_holds_the_classes(make_log):

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader
 
 from tb_losscurves import load_run
-from tb_losscurves.accumulate.form import Hints
+from tb_losscurves.accumulate.shapes import Hints
 from tb_losscurves.capture.recorder import Recorder
 from tb_losscurves.capture.tracking import TrackedLoader
 from tb_losscurves.capture.watching import Watcher
@@ -76,6 +76,12 @@ class RefuseWaiting(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
+@pytest.fixture(autouse=True)
+def never_wait(monkeypatch):
+    """These tensors cannot say when a copy has arrived, as CUDA's can."""
+    monkeypatch.setattr("tb_losscurves.accumulate.transfer.SECONDS_BETWEEN_WAITS", 1e18)
+
+
 def feed(log, case, convert, batches=1, mode=nullcontext):
     tensors = (None if tensor is None else convert(tensor) for tensor in (*case, torch.arange(ROWS)))
     losses, outputs, targets, weights, ids = tensors
@@ -115,7 +121,11 @@ def test_tensors_without_values_are_enough_inside_an_epoch(name):
             range(ROWS),
             weights,
         )
-    assert recorder.recent_loss("train").is_meta
+    assert (
+        recorder.recent_rows("train") is None
+        and recorder.passes.open["train"].batches.seen
+        and not recorder.passes.open["train"].problem
+    )
 
 
 @pytest.mark.parametrize(
@@ -128,10 +138,17 @@ def test_tensors_without_values_are_enough_inside_an_epoch(name):
 @pytest.mark.parametrize("length", [1, 3])
 def test_the_hooks_need_no_values_either(criterion, length):
     recorder = Recorder(Hints())
-    criterion = Watcher(recorder).watch(criterion)
+    criterion = (watcher := Watcher(recorder)).watch(criterion)
     for targets in TrackedLoader(recorder, DataLoader(whole(5, length), 2), "train", None, True):
-        criterion(torch.empty(2 * length, 5, device="meta", requires_grad=True), targets.view(-1).to("meta"))
-    assert recorder.recent_loss("train").is_meta
+        logits = torch.empty(2 * length, 5, device="meta", requires_grad=True)
+        loss = criterion(logits, targets.view(-1).to("meta")) + logits.sum() * logits.detach().mean()
+        (loss * loss.new_ones(())).backward()
+    watcher.close()
+    assert (
+        recorder.recent_rows("train") is None
+        and recorder.passes.open["train"].batches.seen
+        and not recorder.passes.open["train"].problem
+    )
 
 
 def test_the_buffer_works_in_and_out_of_inference_mode(log):

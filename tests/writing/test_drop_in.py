@@ -89,6 +89,8 @@ def test_a_helper_opens_the_folder_while_training_goes_on(request, tmp_path, sto
         ("loss", "train"): [2, 2],
         ("loss", "val"): [5, 5],
         ("mAP", "val"): [0, 1],
+        ("step_loss", "train"): [1, 3, 1, 3],
+        ("step_loss", "val"): [5, 5],
     }
     assert run.samples("train").loss.tolist() == [1, 3, 1, 3] and run.hparams == {"lr": 1, "judge": "b"}
 

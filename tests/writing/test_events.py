@@ -19,15 +19,24 @@ from torch.utils.tensorboard import SummaryWriter
 from tb_losscurves import load_run
 from tb_losscurves.analysis.confusion import count_confusions, most_confused
 from tb_losscurves.figures.regression import regression_figure
-from tb_losscurves.format.histogram import fill_histogram
+from tb_losscurves.format.histogram import Histogram
 from tests.helpers import classified, logged, run_code
+
+
+def fill_histogram(proto, *parts):
+    counted = Histogram()
+    for part in parts:
+        counted.add(part)
+    if counted:
+        counted.fill(proto)
+    return bool(counted)
 
 
 @given(st.lists(st.floats(width=32), min_size=1, max_size=200))
 def test_histogram_buckets_hold_exactly_their_values(values):
     values, histogram = np.array(values, np.float32), HistogramProto()
     finite = values[np.isfinite(values)].astype(float)
-    assert fill_histogram(histogram, values) == bool(len(finite))
+    assert fill_histogram(histogram, *np.array_split(values, min(3, len(values)))) == bool(len(finite))
     if len(finite):
         limits = np.array(histogram.bucket_limit)
         assert (np.diff(limits) >= 0).all() and limits[-1] == histogram.max == finite.max()

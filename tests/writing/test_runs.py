@@ -75,13 +75,17 @@ def test_phases_can_be_ended_one_by_one(log):
         log.add_batch(phase, [1])
         log.end_epoch(0)
     log.close()
-    assert len(load_run(log.log_dir).curves) == len(list(Path(log.log_dir).glob("samples/*/*.parquet"))) == 2
+    assert (
+        len(load_run(log.log_dir).curves.query("metric == 'loss'"))
+        == len(list(Path(log.log_dir).glob("samples/*/*.parquet")))
+        == 2
+    )
 
 
 def test_close_ends_the_open_epoch_but_an_exception_does_not(make_log):
     with make_log("normal") as log:
         log_epochs(log, [1])
-        log.add_batch("val", [2], ids=[0])
+        log.add_batch("val", [2, 2], ids=[0, 1])
     assert curve(log.log_dir) == {0: 1, 1: 2}
     with pytest.raises(RuntimeError, match="closed"):
         log.add_batch("val", [3])
@@ -139,7 +143,7 @@ def test_short_epochs_share_files_and_memory_does_not_grow(log):
         early, late = held_after(200), held_after(3000)
     finally:
         tracemalloc.stop()
-    assert late - early < 30_000
+    assert late - early < 3000 * 40  # what it takes to know the best after any rewind
     assert len(list(Path(log.log_dir).rglob("*.parquet"))) < 320
     assert len(load_run(log.log_dir).samples("val")) == 3200 * 20
 

@@ -123,4 +123,5 @@ def test_the_scripts_own_curve_survives_beside_the_loggers(make_log, tmp_path):
     for run in ("script", "logger"):
         curves = load_run(tmp_path / run).series
         assert set(curves.pop(("loss", "train")).values) == {1}
+        assert set(curves.pop(("step_loss", "train")).values) == {1}
         assert [curve.values.tolist() for curve in curves.values()] == [[100] * 20]

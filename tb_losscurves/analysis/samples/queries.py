@@ -34,9 +34,14 @@ class SampleQueries(ABC):
     @abstractmethod
     def resolve_phase(self, phase: str) -> str: ...
 
-    def samples(self, phase: str, epoch: int | None = None) -> pd.DataFrame:
-        """One row a sample and epoch, for one epoch or all of them."""
-        return self._records(phase, epoch).rows(None if epoch is None else [epoch])
+    def samples(self, phase: str, epoch: int | None = None, *, unfinished: bool = False) -> pd.DataFrame:
+        """One row a sample and epoch, for one epoch or all. `unfinished` adds an epoch that has not ended."""
+        from tb_losscurves.analysis.samples.records import Records
+
+        store = self.store.with_unfinished() if unfinished else self.store
+        return Records(self.name, store, self.resolve_phase(phase), epoch).rows(
+            None if epoch is None else [epoch]
+        )
 
     def history(self, phase: str, ids: Id | Iterable[Id]) -> pd.DataFrame:
         """The rows of `samples` for one id or a few, in epoch order. Other samples are not loaded."""

@@ -24,8 +24,8 @@ _REMEDIES = {
         "`log.track(loader, phase)`, or pass `ids=` to `log.add_batch`."
     ),
     "loss": (
-        'holds only batch means. Give `log.add_batch` per-sample losses (`reduction="none"`), or call '
-        "`log.watch(criterion)`."
+        'holds only batch means. Give `log.add_batch` per-sample losses (`reduction="none"`), or give a '
+        "watched criterion of your own a `reduction` argument."
     ),
     "classes": (
         "has no single class for each sample. For a classifier, give `log.add_batch` the outputs and "
@@ -58,7 +58,7 @@ class Records:
         self.title = f"Phase {phase!r} of run {run_name!r}"
         if not store.phases:
             raise NotRecorded(
-                f"Run {run_name!r} has no per-sample records. A LossLogger writes them as each epoch ends."
+                f"Run {run_name!r} has no per-sample records. A LossLogger writes them every half minute."
             )
         if phase not in store.phases:
             raise NotRecorded(f"Run {run_name!r} has no phase {phase!r}. Its phases are {store.phases}.")
@@ -170,5 +170,5 @@ def to_frame(tables: Sequence[pa.Table]) -> pd.DataFrame:
         frame = pa.concat_tables(tables).to_pandas()
     else:
         frame = pd.concat([table.to_pandas() for table in tables], ignore_index=True)
-    first = [name for name in ("id", "epoch", "loss", "target", "prediction") if name in frame]
+    first = [name for name in ("id", "epoch", "loss", "target", "prediction", "step") if name in frame]
     return frame[first + [name for name in frame if name not in (*first, "serial")]]

@@ -120,7 +120,9 @@ class Board:
             "hparams": self._settings(row.hparams),
             "data": _kind_of_data(run),
             "sample_phases": [
-                phase for phase, rows in run.journal.current.items() if files[rows].max() != ABSENT
+                phase
+                for phase, rows in run.journal.by_phase.items()
+                if files[rows].max() != ABSENT and run.store.stored_epochs(phase)
             ],
         }
 
@@ -152,9 +154,9 @@ class Board:
 
 def _kind_of_data(run: Run) -> str | None:
     """Equal for runs that seem to share a data set, which are the ones worth showing side by side."""
-    if not run.journal:
+    if not (passes := run.journal.passes):
         return None
-    held_out = run.journal.entry(run.journal.logged.get(run.resolve_phase(VAL), [0])[0])
+    held_out = run.journal.entry(passes.get(run.resolve_phase(VAL), next(iter(passes.values())))[0])
     return f"{held_out.task} {held_out.classes} {held_out.count}"
 
 

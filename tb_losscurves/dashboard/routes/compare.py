@@ -47,7 +47,10 @@ def _compared(a: Run, b: Run, phase: str, at: Any) -> tuple[Answer, Columns]:
         }
         return summary, table
 
-    key = [Stored(run, run.resolve_phase(phase)).key((run.name, len(run.journal), at)) for run in (a, b)]
+    key = [
+        Stored(run, run.resolve_phase(phase)).key((run.name, len(run.journal["serial"]), at))
+        for run in (a, b)
+    ]
     return remembered(("compare", *key), compute)
 
 

@@ -1,0 +1,73 @@
+"""From a pass's rows to its record, and to what its owner should be told."""
+
+import math
+from dataclasses import dataclass, field
+
+from tb_losscurves.accumulate.metrics import MAX_RANKED_SCORES
+from tb_losscurves.accumulate.share import Share
+from tb_losscurves.accumulate.tally import Tally
+from tb_losscurves.capture.previews import Previewer
+from tb_losscurves.format import tags
+from tb_losscurves.format.journal import PASS, ROWS
+from tb_losscurves.format.record import PassRecord, Trail
+from tb_losscurves.writing.retention import Retention
+
+
+@dataclass(slots=True)
+class Outcome:
+    """The latest share of a pass, and the tally of those before it."""
+
+    share: Share
+    tally: Tally
+    trail: Trail = field(default_factory=Trail)
+    previewer: Previewer | None = None
+    ordinal: int = 0  # among its phase's passes
+
+    def record(self, retention: Retention, epoch: int) -> PassRecord | None:
+        """None if every sample was ignored. `epoch` decides whether its rows are kept."""
+        share, tally, trail = self.share, self.tally, self.trail
+        samples, share.rows = tally.add(share), []
+        if not tally.count:
+            return None
+        trail.keeps_rows = retention.keeps(epoch) if trail.keeps_rows is None else trail.keeps_rows
+        fields = {
+            "first_step": share.first_step,
+            "count": tally.count,
+            "task": None if tally.mistakes else tally.task.name,
+            "classes": None if tally.mistakes else tally.classes,
+            "partial": share.partial,
+            "trains": share.trains,
+            "lap": trail.lap or None,
+            "holds": tally.makeup.holds,
+            "rivals": tally.makeup.has_rivals or None,
+        }
+        record = PassRecord(PASS if share.is_point else ROWS, share.phase, share.step, trail, fields)
+        if trail.keeps_rows and len(samples) > 1:  # steps alone say nothing
+            record.samples = retention.choose(samples)
+        if share.is_point:
+            record.numbers, record.histogram = tally.compute(), tally.histogram
+        return record
+
+    def notes(self, record: PassRecord, metrics: frozenset[str]) -> list[str]:
+        phase, holds, notes = record.phase, self.tally.makeup.holds, []
+        by_hand = f"To log the whole, call log.add_batch({phase!r}, loss) in that loop."
+        if holds and self.tally.makeup.may_lack_more:
+            notes.append(
+                f"The {phase!r} loss holds only {' and '.join(holds)}, as torch.nn gives it. Without a backward "
+                f"pass, nothing shows what else the loop does to it. {by_hand}"
+            )
+        elif holds is not None and tags.LOSS not in record.numbers:
+            notes.append(
+                f"Phase {phase!r} has several terms, and no backward pass shows how they combine. {by_hand}"
+            )
+        # With predictions in some phases only, a metric is missed only where it is of use.
+        if (missing := sorted(metrics - record.numbers.keys())) and not self.share.trains:
+            limit = f" An AUC is limited to {MAX_RANKED_SCORES:,} scores." * ("auc" in missing)
+            given = self.tally.task.description
+            notes.append(f"Phase {phase!r} has {given}, which give no {' or '.join(missing)}.{limit}")
+        return notes + (self.tally.mistakes if self.share.watched else [])
+
+    def describe_non_finite(self, record: PassRecord, place: str) -> str | None:
+        if math.isfinite(loss := record.numbers.get(tags.LOSS, 0)):
+            return None
+        return f"The {record.phase!r} loss of {place} is {loss}{self.tally.describe_non_finite()}"

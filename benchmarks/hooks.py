@@ -4,18 +4,20 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from itertools import cycle
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
 from ignite.metrics import Accuracy, Loss
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.timing import duration, report, row, side_by_side
-from benchmarks.writing import IMAGENET
+from benchmarks.writing import EPOCHS_A_TURN, IMAGENET
 from tb_losscurves import LossLogger
 from tb_losscurves.ranks.exchange import Follower, Leader
 
@@ -26,83 +28,125 @@ def report_overhead(work: str, added: float, whole: float, limit: float, unit: C
 
 
 class ReadyBatches:
-    """A data set that costs nothing, so that the hooks' cost stands out."""
+    """A data set that costs nothing, so that the hooks' cost stands out. Its batches change, as real ones do."""
 
-    def __init__(self, samples: int, batch: tuple) -> None:
-        self.samples, self.batch = samples, batch
+    def __init__(self, samples: int, make: Callable[[], tuple]) -> None:
+        self.samples, self._batches = samples, cycle([make() for _ in range(50)])
 
     def __len__(self) -> int:
         return self.samples
 
     def __getitems__(self, indices: list[int]) -> tuple:
-        return self.batch
+        return next(self._batches)
+
+
+def added_by(folder: Path, loader: DataLoader, criterion: nn.Module, rival: Callable[[], None]) -> list[float]:
+    """Seconds a batch that the hooks and the rival loop each add to the bare one, with storage and live curves."""
+    log = LossLogger(tempfile.mkdtemp(dir=folder))
+
+    def bare() -> None:
+        for outputs, targets in loader:
+            criterion(outputs, targets)
+
+    def ours() -> None:
+        log.watch()
+        for _ in range(EPOCHS_A_TURN):
+            for outputs, targets in log.track(loader, "train", progress=False):
+                criterion(outputs, targets)
+            log.end_epoch()
+        log.flush()
+        log._session._watcher.close()  # or the other loops would pay for its hooks too
+        log._session._watcher = None
+
+    base, mine, theirs = side_by_side(bare, ours, rival, rounds=7)
+    log.close()
+    return [(mine / EPOCHS_A_TURN - base) / len(loader), (theirs - base) / len(loader)]
 
 
 def per_batch(folder: Path, rows: int, classes: int, count: int = 1000) -> None:
-    batch = torch.randn(rows, classes, requires_grad=True), torch.randint(classes, (rows,))
-    loader = DataLoader(ReadyBatches(rows * count, batch), rows, collate_fn=tuple)
-    plain, watched = nn.CrossEntropyLoss(), nn.CrossEntropyLoss()
-    log = LossLogger(folder / f"batch-{classes}")
-    log.watch(watched)
+    def make() -> tuple:
+        return torch.randn(rows, classes, requires_grad=True), torch.randint(classes, (rows,))
 
-    def bare() -> None:
-        for logits, targets in loader:
-            plain(logits, targets)
-
-    def ours() -> None:
-        for logits, targets in log.track(loader, "train", progress=False):
-            watched(logits, targets)
-        log.end_epoch()
-        log.flush()
+    loader, criterion = DataLoader(ReadyBatches(rows * count, make), rows, collate_fn=tuple), nn.CrossEntropyLoss()
 
     def with_ignite() -> None:
-        loss, accuracy = Loss(plain), Accuracy()
+        loss, accuracy = Loss(criterion), Accuracy()
         for logits, targets in loader:
-            plain(logits, targets)
+            criterion(logits, targets)
             loss.update((logits, targets))
             accuracy.update((logits, targets))
         loss.compute(), accuracy.compute()
 
-    base, mine, theirs = (time / count for time in side_by_side(bare, ours, with_ignite, rounds=7))
-    log.close()
-    report(
-        f"`watch` + `track`, {rows}×{classes}", mine - base, "Ignite's `Loss` + `Accuracy`", theirs - base, 2
-    )
+    mine, theirs = added_by(folder, loader, criterion, with_ignite)
+    report(f"`watch` + `track`, {rows}×{classes}", mine, "Ignite's `Loss` + `Accuracy`", theirs, 2)
 
 
-def small_cnn(folder: Path) -> None:
-    """Fashion-MNIST's shapes. The two loops take turns by the batch, since drift is larger than the difference."""
+def elementwise(folder: Path, kind: type[nn.Module], rows: int, width: int, count: int = 1000) -> None:
+    def make() -> tuple:
+        return torch.randn(rows, width, requires_grad=True), torch.rand(rows, width).round()
+
+    loader, unreduced = DataLoader(ReadyBatches(rows * count, make), rows, collate_fn=tuple), kind(reduction="none")
+
+    def rewritten() -> None:
+        kept = []
+        for outputs, targets in loader:
+            losses = unreduced(outputs, targets).mean(1)
+            losses.mean()
+            kept.append(losses.detach())
+        torch.cat(kept).mean().item()
+
+    mine, theirs = added_by(folder, loader, kind(), rewritten)
+    report(f"Hooks on `{kind.__name__}`, {rows}×{width}", mine, 'the loop with `reduction="none"`', theirs, 0.9)
+
+
+def one_term(logits: Tensor, labels: Tensor) -> Tensor:
+    return functional.cross_entropy(logits, labels)
+
+
+def three_terms(logits: Tensor, labels: Tensor) -> Tensor:
+    mixed = 0.7 * functional.cross_entropy(logits, labels) + 0.3 * functional.cross_entropy(logits, labels.flip(0))
+    return mixed + 0.01 * functional.mse_loss(logits, torch.zeros_like(logits))
+
+
+def small_cnn(folder: Path, work: str, loss: Callable | None, limit: float) -> None:
+    """Fashion-MNIST's shapes. The two loops take turns by the batch, since drift is larger than the difference.
+
+    Without a `loss`, only the optimizer is watched.
+    """
     images, labels = torch.rand(20_000, 1, 28, 28), torch.randint(10, (20_000,))
     loader = DataLoader(TensorDataset(images, labels), 64, shuffle=True)
     stages = [[nn.Conv2d(a, b, 3), nn.ReLU(), nn.MaxPool2d(2)] for a, b in [(1, 16), (16, 32)]]
     model = nn.Sequential(*stages[0], *stages[1], nn.Flatten(), nn.Linear(800, 10))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    log = LossLogger(folder / "cnn")
+    optimizers = [torch.optim.SGD(model.parameters(), lr=0.01) for _ in range(2)]
+    log = LossLogger(tempfile.mkdtemp(dir=folder))
+    log.watch() if loss else log.watch(optimizers[1])
 
-    def epoch(batches: DataLoader, criterion: nn.Module, end: Callable[[], object]) -> Iterator[None]:
+    def epoch(which: int) -> Iterator[None]:
+        tracks = loss is not None and which == 1
+        batches = iter(log.track(loader, "train", progress=False) if tracks else loader)
         for x, y in batches:
-            optimizer.zero_grad()
-            criterion(model(x), y).backward()
-            optimizer.step()
+            optimizers[which].zero_grad()
+            (loss or one_term)(model(x), y).backward()
+            optimizers[which].step()
+            if tracks:
+                batches._lap.end_batch()  # or the other loop's turn would fall inside this batch
             yield
-        end()
+        if tracks:
+            log.end_epoch()
+        if which:
+            log.flush()
         yield
 
     seconds = [0.0, 0.0]
-    for number in range(4):
-        hooked = epoch(
-            log.track(loader, "train", progress=False),
-            log.watch(nn.CrossEntropyLoss()),
-            lambda: (log.end_epoch(), log.flush()),
-        )
-        loops = [epoch(loader, nn.CrossEntropyLoss(), lambda: None), hooked]
+    for number in range(6):
+        loops = [epoch(0), epoch(1)]
         for _ in range(len(loader) + 1):
             for which, loop in enumerate(loops):
                 start = time.process_time()
                 next(loop)
-                seconds[which] += (time.process_time() - start) / 3 if number else 0
+                seconds[which] += (time.process_time() - start) / 5 if number else 0
     log.close()
-    report_overhead("Hooks, on an epoch of a small CNN", seconds[1] - seconds[0], seconds[0], 0.03)
+    report_overhead(f"{work}, on an epoch of a small CNN", seconds[1] - seconds[0], seconds[0], limit)
 
 
 def peak_bytes(work: Callable[[], None]) -> int:
@@ -171,9 +215,13 @@ def main() -> None:
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for shape in [(64, 10), (32, 751), (256, 1000)]:
+        for shape in [(64, 10), (40, 600), (128, 1500)]:
             per_batch(folder, *shape)
-        small_cnn(folder)
+        elementwise(folder, nn.MSELoss, 64, 3)
+        elementwise(folder, nn.BCEWithLogitsLoss, 64, 80)
+        small_cnn(folder, "`watch()` with one term", one_term, 0.03)
+        small_cnn(folder, "`watch()` with three terms", three_terms, 0.03)
+        small_cnn(folder, "`watch(optimizer)`", None, 0.01)
         language_model(folder)
         torch.multiprocessing.spawn(gathering, nprocs=2)
 

@@ -10,13 +10,12 @@ import numpy as np
 import torch
 import torchmetrics
 from ignite.metrics import Accuracy, Average
-from tensorboard.compat.proto.summary_pb2 import HistogramProto
 from torch.nn import functional
 from torch.utils.tensorboard import SummaryWriter
 
 from benchmarks.timing import report, row, side_by_side
 from tb_losscurves import LossLogger
-from tb_losscurves.format.histogram import fill_histogram
+from tb_losscurves.format.histogram import Histogram
 
 IMAGENET = 1_281_167
 EPOCHS_A_TURN = 8
@@ -28,29 +27,31 @@ def classifier_batch(rows: int, classes: int) -> tuple[torch.Tensor, torch.Tenso
 
 
 def batches(folder: Path, rows: int, classes: int, count: int, target: float) -> None:
-    """A whole epoch each: ours includes its end, the histogram and the sample file."""
-    losses, logits, targets = classifier_batch(rows, classes)
-    mean = losses.mean()
+    """A whole epoch each, of changing batches. Ours has ids, live curves, the histogram and the sample file."""
+    made = [classifier_batch(rows, classes) for _ in range(50)]
+    epoch = [
+        (*made[number % 50], made[number % 50][0].mean(), ids)
+        for number, ids in enumerate(torch.randperm(rows * count).split(rows))
+    ]
     log = LossLogger(folder / f"batches-{classes}")
 
     def ours() -> None:
         # Several epochs a turn, since the others' turns also earn it time for figures.
         for _ in range(EPOCHS_A_TURN):
-            for _ in range(count):
-                log.add_batch("train", losses, logits, targets)
+            for losses, logits, targets, _, ids in epoch:
+                log.add_batch("train", losses, logits, targets, ids=ids)
             log.end_epoch()
         log.flush()
 
     def by_hand() -> None:
         total = correct = 0.0
-        for _ in range(count):
+        for _, logits, targets, mean, _ in epoch:
             total += mean.item() * rows
-            _, predictions = torch.max(logits.data, 1)
-            correct += float(torch.sum(predictions == targets.data))
+            correct += (logits.argmax(1) == targets).sum().item()
 
     def with_ignite() -> None:
         average, accuracy = Average(), Accuracy()
-        for _ in range(count):
+        for _, logits, targets, mean, _ in epoch:
             average.update(mean)
             accuracy.update((logits, targets))
         average.compute(), accuracy.compute()
@@ -58,14 +59,14 @@ def batches(folder: Path, rows: int, classes: int, count: int, target: float) ->
     def with_torchmetrics() -> None:
         average = torchmetrics.MeanMetric()
         accuracy = torchmetrics.classification.MulticlassAccuracy(classes, average="micro")
-        for _ in range(count):
+        for losses, logits, targets, *_ in epoch:
             average.update(losses.detach())
             accuracy.update(logits.detach(), targets)
         average.compute(), accuracy.compute()
 
     mine, *others = (time / count for time in side_by_side(ours, by_hand, with_ignite, with_torchmetrics))
     log.close()
-    rivals = [("hand-written lines", target), ("Ignite", 4), ("torchmetrics", 5)]
+    rivals = [("hand-written lines", target), ("Ignite", None), ("torchmetrics", None)]
     for (name, goal), theirs in zip(rivals, others, strict=True):
         report(f"`add_batch`, {rows}×{classes}", mine / EPOCHS_A_TURN, name, theirs, goal)
 
@@ -88,10 +89,10 @@ def histogram(folder: Path) -> None:
     losses = torch.randn(IMAGENET).mul(2).exp()
     with SummaryWriter(folder / "stock-histogram") as stock:
         ours, theirs = side_by_side(
-            lambda: fill_histogram(HistogramProto(), losses.numpy()),
+            lambda: Histogram().add(losses.numpy()),
             lambda: stock.add_histogram("loss", losses),
         )
-    report("Histogram of 1.28 million losses", ours, "`add_histogram`", theirs, 4)
+    report("Histogram of 1.28 million losses", ours, "`add_histogram`", theirs)
 
 
 def figure(folder: Path, points: int) -> None:

@@ -17,7 +17,7 @@ class Alignment:
         """Losses that first arrive with a later batch may come from a loop that fetches ahead."""
         self.gives_ids = False  # the loader's indices are the ids
         self.flattened = False  # the loop makes each token or pixel a row
-        self.taps: set[LoaderTap] = set()
+        self.taps: dict[int, LoaderTap] = {}  # the first of each data set
         self.is_broken = False
         self._began_late, self._needs_proof = began_late, False
         self._checks: list[TargetCheck] = []
@@ -38,7 +38,7 @@ class Alignment:
             start = stop
         self.is_broken |= start != size and (self.gives_ids or self.flattened)
         if batch.lap.tap is not None:
-            self.taps.add(batch.lap.tap)
+            self.taps.setdefault(id(batch.lap.dataset), batch.lap.tap)
 
     def _check(self, batch: OpenBatch, piece: Piece, rows: slice, is_irregular: bool) -> None:
         """Keep some pieces' targets, to compare with the batch that they should have come from."""
@@ -61,9 +61,9 @@ class Alignment:
         """Why the rows cannot be told apart as samples, if they cannot."""
         if not (self.gives_ids or self.flattened):
             return None
-        if any(tap.reorders for tap in self.taps):
+        if any(tap.reorders for tap in self.taps.values()):
             return "the loader's collate function reorders its samples"
-        if len({id(tap.dataset) for tap in self.taps}) > 1:
+        if len(self.taps) > 1:
             return "the phase was fed from several data sets"
         orders = {check.order() for check in self._checks}
         is_proven = orders == {Order.SAME}

@@ -114,7 +114,7 @@ class OpenPass:
             share.pairs, share.pairs_are_all = self.batches.pairs.to_host(), self.batches.pairs.is_whole
         if (alignment := self.alignment) is not None:
             share.tracked = bool(alignment.taps) and alignment.gives_ids
-            share.shards = max((tap.shards for tap in alignment.taps), default=1)
+            share.shards = max((tap.shards for tap in alignment.taps.values()), default=1)
             if not alignment.gives_ids:
                 self.previewer = None
             if doubt := alignment.doubt():

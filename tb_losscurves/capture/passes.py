@@ -1,7 +1,8 @@
 """Which passes are open, and when each is over. Training adds up until its epoch ends; an evaluation is one pass."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
+from typing import Any
 
 from tb_losscurves.accumulate.shapes import Hints
 from tb_losscurves.capture.lap import Lap
@@ -70,12 +71,17 @@ class Passes:
         left = [each.phase for each in self.open.values() if each.was_left and (trains or each is earlier)]
         for phase in [*left, lap.phase] if left else ():
             self.drop(phase)
-        if not left and not trains and earlier is not None and earlier.laps and earlier.is_whole:
-            # Only another data set adds to a pass.
-            seen = [each.dataset for each in earlier.laps]
-            if lap.dataset is None or any(dataset is None or dataset is lap.dataset for dataset in seen):
-                self.end(lap.phase)
+        if not left and earlier is not None and earlier.laps and earlier.is_whole:
+            if trains:
+                earlier.laps = dict([earlier.laps.popitem()])  # a loop without epochs may make any number
+            elif any(_may_be_the_same(each.dataset, lap.dataset) for each in earlier.laps):
+                self.end(lap.phase)  # only another data set adds to a pass
         return left
+
+
+def _may_be_the_same(first: Any, second: Any) -> bool:
+    """A script may build its data set anew for each evaluation."""
+    return not (isinstance(first, Sized) and isinstance(second, Sized)) or len(first) == len(second)
 
 
 def check_phase(phase: str) -> None:

@@ -22,8 +22,8 @@ Watched = TypeVar("Watched", bound=Callable[..., Any])
 
 _MOST_TERMS = 1024  # of one batch; any more are part of the rest
 _BY_HAND = (
-    "For a loss of your own, call log.add_batch(PHASE, loss) in the loop. For predictions without a loss, call "
-    "log.add_batch(PHASE, None, outputs, targets)."
+    "For a loss of your own, or one in compiled code, call log.add_batch(PHASE, loss) in the loop. For predictions "
+    "without a loss, call log.add_batch(PHASE, None, outputs, targets)."
 )
 _NOT_CALLED = (
     "The watched criterion was not called. log.watch(), with no argument, sees every torch.nn loss. A watched "

@@ -50,7 +50,10 @@ class Outcome:
 
     def notes(self, record: PassRecord, metrics: frozenset[str]) -> list[str]:
         phase, holds, notes = record.phase, self.tally.makeup.holds, []
-        by_hand = f"To log the whole, call log.add_batch({phase!r}, loss) in that loop."
+        by_hand = (
+            f"To log the whole, call log.add_batch({phase!r}, loss) in that loop, or watch the function that "
+            "computes it: loss_fn = log.watch(loss_fn)."
+        )
         if holds and self.tally.makeup.may_lack_more:
             notes.append(
                 f"The {phase!r} loss holds only {' and '.join(holds)}, as torch.nn gives it. Without a backward "

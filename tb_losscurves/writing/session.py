@@ -245,6 +245,7 @@ class Session:
             was_trained = any(each.trains for each in self.recorder.passes)
             if self._watcher.missed_backward and not was_trained:
                 self._points.notes.append(_OUTSIDE_TRACK)
+                self.recorder.has_advised = True
             self._watcher.missed_backward = False
 
     def _continue_from(self, output: RunOutput) -> None:

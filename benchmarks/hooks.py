@@ -40,7 +40,9 @@ class ReadyBatches:
         return next(self._batches)
 
 
-def added_by(folder: Path, loader: DataLoader, criterion: nn.Module, rival: Callable[[], None]) -> list[float]:
+def added_by(
+    folder: Path, loader: DataLoader, criterion: nn.Module, rival: Callable[[], None]
+) -> list[float]:
     """Seconds a batch that the hooks and the rival loop each add to the bare one, with storage and live curves."""
     log = LossLogger(tempfile.mkdtemp(dir=folder))
 
@@ -67,7 +69,10 @@ def per_batch(folder: Path, rows: int, classes: int, count: int = 1000) -> None:
     def make() -> tuple:
         return torch.randn(rows, classes, requires_grad=True), torch.randint(classes, (rows,))
 
-    loader, criterion = DataLoader(ReadyBatches(rows * count, make), rows, collate_fn=tuple), nn.CrossEntropyLoss()
+    loader, criterion = (
+        DataLoader(ReadyBatches(rows * count, make), rows, collate_fn=tuple),
+        nn.CrossEntropyLoss(),
+    )
 
     def with_ignite() -> None:
         loss, accuracy = Loss(criterion), Accuracy()
@@ -85,7 +90,10 @@ def elementwise(folder: Path, kind: type[nn.Module], rows: int, width: int, coun
     def make() -> tuple:
         return torch.randn(rows, width, requires_grad=True), torch.rand(rows, width).round()
 
-    loader, unreduced = DataLoader(ReadyBatches(rows * count, make), rows, collate_fn=tuple), kind(reduction="none")
+    loader, unreduced = (
+        DataLoader(ReadyBatches(rows * count, make), rows, collate_fn=tuple),
+        kind(reduction="none"),
+    )
 
     def rewritten() -> None:
         kept = []
@@ -96,7 +104,9 @@ def elementwise(folder: Path, kind: type[nn.Module], rows: int, width: int, coun
         torch.cat(kept).mean().item()
 
     mine, theirs = added_by(folder, loader, kind(), rewritten)
-    report(f"Hooks on `{kind.__name__}`, {rows}×{width}", mine, 'the loop with `reduction="none"`', theirs, 0.9)
+    report(
+        f"Hooks on `{kind.__name__}`, {rows}×{width}", mine, 'the loop with `reduction="none"`', theirs, 0.9
+    )
 
 
 def one_term(logits: Tensor, labels: Tensor) -> Tensor:
@@ -104,7 +114,9 @@ def one_term(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def three_terms(logits: Tensor, labels: Tensor) -> Tensor:
-    mixed = 0.7 * functional.cross_entropy(logits, labels) + 0.3 * functional.cross_entropy(logits, labels.flip(0))
+    mixed = 0.7 * functional.cross_entropy(logits, labels) + 0.3 * functional.cross_entropy(
+        logits, labels.flip(0)
+    )
     return mixed + 0.01 * functional.mse_loss(logits, torch.zeros_like(logits))
 
 
@@ -137,7 +149,8 @@ def small_cnn(folder: Path, work: str, loss: Callable | None, limit: float) -> N
             log.flush()
         yield
 
-    seconds = [0.0, 0.0]
+    seconds, threads = [0.0, 0.0], torch.get_num_threads()
+    torch.set_num_threads(1)  # a second one would spin while any Python runs, and count that time twice
     for number in range(6):
         loops = [epoch(0), epoch(1)]
         for _ in range(len(loader) + 1):
@@ -146,6 +159,7 @@ def small_cnn(folder: Path, work: str, loss: Callable | None, limit: float) -> N
                 next(loop)
                 seconds[which] += (time.process_time() - start) / 5 if number else 0
     log.close()
+    torch.set_num_threads(threads)
     report_overhead(f"{work}, on an epoch of a small CNN", seconds[1] - seconds[0], seconds[0], limit)
 
 

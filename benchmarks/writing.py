@@ -168,7 +168,7 @@ def main() -> None:
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for shape in [(64, 10, 2000, 1), (32, 751, 2000, 2), (256, 1000, 500, 2)]:
+        for shape in [(48, 12, 2000, 1), (40, 600, 2000, 2), (256, 1000, 500, 2)]:
             batches(folder, *shape)
         scalars(folder)
         histogram(folder)

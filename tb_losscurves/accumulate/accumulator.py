@@ -9,7 +9,7 @@ from tb_losscurves.accumulate.rows import Rows
 from tb_losscurves.accumulate.shapes import Hints
 from tb_losscurves.accumulate.tasks import Task
 
-_BLOCK_ROWS, _REDUCED_TERMS = 1 << 14, 32
+_BLOCK_ROWS, _BLOCK_PIECES, _REDUCED_TERMS = 1 << 14, 128, 32
 
 
 class Accumulator:
@@ -28,7 +28,10 @@ class Accumulator:
         if (layout := piece.layout()) != self._layout or not self._room:
             self._seal()
             fills = [1 / _REDUCED_TERMS if term.reduced else term.plan.fill for term in piece.terms]
-            self._layout, self._room = layout, max(1, int(1 / max(piece.rows / _BLOCK_ROWS, sum(fills))))
+            self._layout, self._room = (
+                layout,
+                max(1, int(1 / max(piece.rows / _BLOCK_ROWS, sum(fills), 1 / _BLOCK_PIECES))),
+            )
         self._pieces.append(piece)
         self.seen += piece.rows
         self.held += piece.rows

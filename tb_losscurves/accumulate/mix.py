@@ -98,11 +98,10 @@ def lone(name: str, as_sum: bool = False) -> Mix:
 
 def numbered(terms: Sequence[Term]) -> list[str]:
     """`mse_loss`, `mse_loss_2` and so on, in the order called."""
-    calls, seen, names = Counter(term.name for term in terms), Counter[str](), []
-    for term in terms:
-        seen[term.name] += 1
-        is_plain = seen[term.name] == 1 or calls[term.name] > _MOST_NUMBERED
-        names.append(term.name if is_plain else f"{term.name}_{seen[term.name]}")
+    called, names = [term.name for term in terms], []
+    for place, name in enumerate(called):
+        earlier = called[:place].count(name)
+        names.append(f"{name}_{earlier + 1}" if earlier and called.count(name) <= _MOST_NUMBERED else name)
     return names
 
 

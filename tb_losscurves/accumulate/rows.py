@@ -19,6 +19,11 @@ class TermRows(NamedTuple):
     factors: Any  # one number, or one a row
     is_own: bool  # False where each row has only its batch's mean
 
+    @property
+    def counts(self) -> bool:
+        """False for a term that only has a curve, and is no part of the loss."""
+        return isinstance(self.factors, np.ndarray) or self.factors != 0
+
     def take(self, rows: Any) -> "TermRows":
         weights = None if self.weights is None else self.weights[rows]
         factors = self.factors[rows] if isinstance(self.factors, np.ndarray) else self.factors
@@ -32,6 +37,7 @@ class Rows:
     terms: list[TermRows]
     makeup: Makeup
     counted: np.ndarray | None = None  # where some rows are ignored
+    known_sums: "LossSums | None" = None
 
     def __len__(self) -> int:
         return len(self.columns["step"])
@@ -39,7 +45,9 @@ class Rows:
     def take(self, rows: np.ndarray) -> "Rows":
         counted = None if self.counted is None else self.counted[rows]
         terms = [term.take(rows) for term in self.terms]
-        return replace(self, columns=take_rows(self.columns, rows), terms=terms, counted=counted)
+        return replace(
+            self, columns=take_rows(self.columns, rows), terms=terms, counted=counted, known_sums=None
+        )
 
     def without_ignored(self) -> "Rows":
         return (
@@ -49,7 +57,7 @@ class Rows:
     @property
     def parts(self) -> list[TermRows]:
         """The terms that the loss is made of."""
-        return [term for term in self.terms if isinstance(term.factors, np.ndarray) or term.factors]
+        return [term for term in self.terms if term.counts]
 
     def losses(self) -> np.ndarray:
         parts = [term for term in self.parts if term.name is not None]
@@ -73,10 +81,12 @@ class LossSums:
     @classmethod
     def of(cls, rows: Rows) -> "LossSums":
         """Of rows that are not empty, and not ignored."""
+        if rows.known_sums is not None:
+            return rows.known_sums
         steps = rows.columns["step"]
-        starts = np.flatnonzero(np.diff(steps, prepend=steps[0] - 1))
-        counts = np.diff(starts, append=len(steps)).astype(np.float64)
-        sums = cls(steps[starts], counts, {}, rows.makeup.shows_terms, bool(rows.parts))
+        edges = np.array([0, *((steps[1:] != steps[:-1]).nonzero()[0] + 1).tolist(), len(steps)])
+        starts, counts = edges[:-1], (edges[1:] - edges[:-1]).astype(np.float64)
+        sums = rows.known_sums = cls(steps[starts], counts, {}, rows.makeup.shows_terms, bool(rows.parts))
         for name, losses, weights, factors, _ in rows.terms:
             weighted = losses.astype(np.float64)
             weight = counts
@@ -94,9 +104,9 @@ class LossSums:
     @classmethod
     def merge(cls, parts: Sequence["LossSums"], by_step: bool = True) -> "LossSums":
         """Without `by_step`, all steps become one."""
-        all_steps = np.concatenate([part.steps for part in parts])
-        if len(parts) == 1 and (by_step or len(all_steps) == 1):
+        if len(parts) == 1 and (by_step or len(parts[0].steps) == 1):
             return parts[0]
+        all_steps = np.concatenate([part.steps for part in parts])
         steps, places = np.unique(all_steps * by_step, return_inverse=True)
         counts = np.bincount(places, np.concatenate([part.counts for part in parts]))
         merged = cls(steps, counts, {}, any(p.shows_terms for p in parts), any(p.has_loss for p in parts))
@@ -113,10 +123,10 @@ class LossSums:
         """The steps and values of the loss and of each term, by their curves' names."""
         total, curves = np.zeros(len(self.steps)), {}
         for name, (own, part, weight, count) in self.terms.items():
-            present = weight != 0
+            present = slice(None) if weight.all() else weight != 0
             # A term that only some batches have counts for their share of the samples.
             total[present] += part[present] / weight[present] * (count[present] / self.counts[present])
-            if name and self.shows_terms and present.any():
+            if name and self.shows_terms and weight.any():
                 curves[tags.term(name)] = self.steps[present], own[present] / weight[present]
         return ({tags.LOSS: (self.steps, total)} if self.has_loss else {}) | curves
 

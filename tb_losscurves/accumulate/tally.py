@@ -28,6 +28,7 @@ class Tally:
         self.makeup = Makeup()
         self.histogram: Histogram | None = Histogram()
         self.hardest: Columns = {}
+        self.keeps_hardest = False
         self._hints, self._are_logits = hints, False
         self._sums: LossSums | None = None
         self._statistics: Statistics = {}
@@ -59,6 +60,9 @@ class Tally:
             del columns["loss"]
             columns.pop("weight", None)
         self.count += len(columns["step"])
+        is_whole_pass = share.is_point and self.count == len(columns["step"])
+        if is_whole_pass and "weight" in columns and columns["weight"].min() == columns["weight"].max():
+            del columns["weight"]  # equal throughout the pass
         if self.mistakes:
             return {name: columns[name] for name in ("id", "step", "loss", "weight") if name in columns}
         return {name: column for name, column in columns.items() if not name.startswith("_")}
@@ -129,9 +133,11 @@ class Tally:
 
     def _predict(self, blocks: list[Rows]) -> Columns:
         task = blocks[0].task
-        columns = join_columns([rows.columns | _loss_columns(rows) for rows in blocks])
-        if "weight" in columns and columns["weight"].min() == columns["weight"].max():
-            del columns["weight"]
+        tables = [rows.columns | _loss_columns(rows) for rows in blocks]
+        if any("weight" in table for table in tables):
+            for table in tables:
+                table.setdefault("weight", np.ones(len(table["loss"]), np.float32))
+        columns = join_columns(tables)
         if self._strays or (isinstance(task, Values) and not columns.keys() & {"target", "_moments"}):
             return columns
         told = task.hints.from_logits
@@ -152,7 +158,7 @@ class Tally:
             rows = rows[:_NAMED_SAMPLES]
             self._first_non_finite += (rows + self.count if ids is None else ids.take(rows)).tolist()
             del self._first_non_finite[_NAMED_SAMPLES:]
-        if isinstance(ids, np.ndarray):
+        if self.keeps_hardest and isinstance(ids, np.ndarray):
             both = join_columns([*filter(None, [self.hardest]), {"id": ids, "loss": losses}])
             kept = min(HARDEST, len(both["id"]))
             self.hardest = take_rows(both, np.argpartition(both["loss"], -kept)[-kept:])  # NaN sorts last
@@ -168,9 +174,6 @@ class Tally:
 
 def _loss_columns(rows: Rows) -> Columns:
     weights = next((term.weights for term in rows.parts if term.is_own), None)
-    columns = {
-        "loss": rows.losses(),
-        "weight": np.ones(len(rows), np.float32) if weights is None else weights,
-    }
+    columns = {"loss": rows.losses()} | ({} if weights is None else {"weight": weights})
     shown = [term for term in rows.terms if rows.makeup.shows_terms and term.name and term.is_own]
     return columns | {tags.term(str(term.name)): term.losses for term in shown}

@@ -69,6 +69,9 @@ class Term:
     elements: int = 1  # of the result
     is_watched: bool = False  # the user named this criterion
 
+    def release(self) -> None:
+        self.batch, self.reduced = Batch(None), None
+
 
 class Planner:
     def __init__(self) -> None:
@@ -100,9 +103,8 @@ class Planner:
                 return self.term(name, reshaped, hints, samples, ids)
             self.remember(key, plan := self._plan(batch, hints, samples, ids))
         if plan.can_wait:
-            return Term(
-                name, plan, Batch(*[None if array is None else arrays.copy_of(array) for array in batch])
-            )
+            copy = np.ndarray.copy if type(losses) is np.ndarray else arrays.copy_of
+            return Term(name, plan, Batch._make([None if array is None else copy(array) for array in batch]))
         return Term(name, plan, Batch(None, None, targets), _reduce_in_slices(plan, batch))
 
     def _plan(self, batch: Batch, hints: Hints, samples: int | None, ids: int | None) -> Plan:

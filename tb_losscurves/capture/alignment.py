@@ -25,6 +25,10 @@ class Alignment:
     def place(self, batch: OpenBatch, pieces: Sequence[Piece]) -> None:
         """Give each piece the ids of the next rows of its batch."""
         (ids, real_rows), size, start = batch.origin, batch.size, 0
+        number = batch.lap.batches
+        is_due = (
+            not number & (number - 1) and len(self._checks) < _MOST_CHECKS
+        )  # batches 1, 2, 4, 8 and so on
         for piece in pieces:
             stop, is_flat = start + piece.rows, bool(piece.terms) and piece.terms[0].plan.positions > 1
             takes_ids = ids is not None and piece.ids is None
@@ -33,22 +37,19 @@ class Alignment:
             if size is not None and stop <= size:
                 piece.ids = ids[start:stop] if ids is not None and takes_ids else piece.ids
                 piece.real_rows = None if real_rows is None else max(real_rows - start, 0)
-                if takes_ids or is_flat:
-                    self._check(batch, piece, slice(start, stop), is_flat or piece.rows < size)
+                is_irregular = is_flat or piece.rows < size
+                if (takes_ids or is_flat) and (
+                    is_due or not self._checks or is_irregular > self._needs_proof
+                ):
+                    self._check(batch, piece, slice(start, stop), is_irregular)
             start = stop
         self.is_broken |= start != size and (self.gives_ids or self.flattened)
-        if batch.lap.tap is not None:
+        if (number == 1 or not self.taps) and batch.lap.tap is not None:
             self.taps.setdefault(id(batch.lap.dataset), batch.lap.tap)
 
     def _check(self, batch: OpenBatch, piece: Piece, rows: slice, is_irregular: bool) -> None:
         """Keep some pieces' targets, to compare with the batch that they should have come from."""
-        number, is_first_irregular = batch.lap.batches, is_irregular and not self._needs_proof
-        is_due = (
-            not number & (number - 1) and len(self._checks) < _MOST_CHECKS
-        )  # batches 1, 2, 4, 8 and so on
         self._needs_proof |= is_irregular
-        if not (is_due or is_first_irregular or not self._checks):
-            return
         lead = piece.terms[0] if piece.terms and piece.terms[0].plan.rows == piece.rows else None
         if lead is not None and (targets := lead.batch.targets) is not None and batch.size is not None:
             self._checks.append(

@@ -37,11 +37,11 @@ def _read(recorder: Recorder, batch: OpenBatch, loss: Tensor, caller: FrameType)
         batch.backwards = [each for each in batch.backwards if each.update is not None or is_manual_update]
 
     reading = read_graph(loss, {term.node: term for term in batch.terms if term.node}, drops_scaling=True)
-    terms = [term for term in batch.terms if term in reading.paths]
+    terms = [term for term in batch.terms if term in reading.weights]
     if reading.has_rest:  # the others may be inside it, so they keep their curves and predictions
         used = {term for backward in batch.backwards for term in backward.terms}
         others = [
-            term for term in batch.terms if term.node and term not in reading.paths and term not in used
+            term for term in batch.terms if term.node and term not in reading.weights and term not in used
         ]
         terms += [] if any(term.is_watched for term in terms) else others
     if (

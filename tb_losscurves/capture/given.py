@@ -35,7 +35,7 @@ def given_piece(
     count = None if ids is None else len(ids)
     if losses is None and (outputs is None or targets is None):
         raise TypeError("losses is None. Pass the criterion's result, or else both outputs and targets.")
-    if not isinstance(losses, Mapping):
+    if type(losses) is Tensor or not isinstance(losses, Mapping):
         batch = as_batch(_ZERO if losses is None else losses, outputs, targets, weights)
         term = planner.term("", batch, hints, samples, count)
         return Piece([term], term.plan.rows, _NO_LOSS if losses is None else _UNNAMED, ids=ids)

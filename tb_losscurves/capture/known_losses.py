@@ -83,7 +83,11 @@ class KnownLoss:
             except TypeError:  # a list of lengths
                 key = plan = None
             if plan is not None:
-                kept = Batch(None, self._kept(outputs, result), targets.detach().clone())
+                kept = Batch(
+                    None,
+                    self._kept(outputs, result),
+                    (targets.detach() if targets.requires_grad else targets).clone(),
+                )
                 return Term(self.name, plan, kept, None, result.grad_fn, plan.reduction, result.numel())
 
         given = self.arguments(args, kwargs)

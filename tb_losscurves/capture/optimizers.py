@@ -18,7 +18,7 @@ from tb_losscurves.capture.recorder import Recorder
 from tb_losscurves.format.tags import GRAD_NORM, LEARNING_RATE
 
 _MOST_GROUPS = 8
-_FREE_SECONDS, _SHARE_OF_TIME = 0.25, 0.005  # what gradient norms may take
+_FREE_SECONDS, _SHARE_OF_TIME = 0.1, 0.003  # what gradient norms may take
 
 
 class Optimizers:
@@ -131,7 +131,9 @@ def _gradient_norm(optimizer: Optimizer) -> Number:
     with torch.no_grad():
         gradients = [each.coalesce().values() if each.is_sparse else each for each in gradients]
         norms = torch_private.gradient_norms(gradients) or list(map(torch.linalg.vector_norm, gradients))
-        norm = torch.linalg.vector_norm(torch.stack([each.to(norms[0].device) for each in norms]).float())
+        if len({each.device for each in norms}) > 1:
+            norms = [each.to(norms[0].device) for each in norms]
+        norm = torch.linalg.vector_norm(torch.stack(norms).float())
         # GradScaler leaves the unscaling to a fused optimizer.
         scale = getattr(optimizer, "grad_scale", None)
         return as_number(norm if scale is None else norm / scale.to(norm.device))

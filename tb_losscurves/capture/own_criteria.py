@@ -53,7 +53,8 @@ class OwnCriterion:
         if isinstance(given.get("ignore_index"), int):
             hints = hints._replace(ignore_index=given["ignore_index"])
         if result.grad_fn is not None and not result.ndim:  # training shows what validation cannot
-            self._sums = read_graph(result, {}).sums_over_batch
+            reading = read_graph(result, {})
+            self._sums = reading.is_summed and not reading.divisors
         sums = given.get("reduction") == "sum" or self._sums or (sums and result.grad_fn is None)
         with torch.no_grad():
             term = term_of(

@@ -8,20 +8,22 @@ from tb_losscurves.accumulate.ids import are_same_ids
 from tb_losscurves.accumulate.mix import REST, Makeup, Mix, Role, Scale, Total, lone, numbered
 from tb_losscurves.accumulate.tasks import Task
 from tb_losscurves.accumulate.terms import Term
-from tb_losscurves.capture.graph import Path, Reading
+from tb_losscurves.capture.graph import Reading
 from tb_losscurves.capture.open_batch import Backward, OpenBatch
+
+_PLAIN, _RIVALS = Makeup(), Makeup(shows_terms=True, has_rivals=True)
 
 
 def settle(batch: OpenBatch, names_optimizers: bool) -> list[Piece]:
     """`add_batch` has the last word, then the graph, and then the calls that were seen."""
+    if not batch.given and batch.total is None:
+        return _from_hooks(batch, names_optimizers)
     with_loss = [piece for piece in batch.given if piece.mix and any(role.factor for role in piece.mix.roles)]
     if with_loss and batch.total is None:
         return with_loss if _are_apart(with_loss, batch.size) else [_merged(batch.given)]
-    pieces = (
-        _from_graphs(batch, names_optimizers) if batch.backwards else _from_calls(batch.terms, batch.size)
-    )
-    if batch.total is None and not (batch.given and pieces):
-        return pieces or (batch.given if _are_apart(batch.given, batch.size) else batch.given[-1:])
+    pieces = _from_hooks(batch, names_optimizers)
+    if batch.total is None and not pieces:
+        return batch.given if _are_apart(batch.given, batch.size) else batch.given[-1:]
 
     # The script's own total or predictions join what the hooks saw.
     rows = batch.given[-1].rows if batch.given else None
@@ -39,6 +41,12 @@ def settle(batch: OpenBatch, names_optimizers: bool) -> list[Piece]:
         else:
             piece.mix = piece.mix._replace(roles=(Role("", 0.0), *piece.mix.roles))
     return pieces
+
+
+def _from_hooks(batch: OpenBatch, names_optimizers: bool) -> list[Piece]:
+    if batch.backwards:
+        return _from_graphs(batch, names_optimizers)
+    return _from_calls(batch.terms, batch.size)
 
 
 def _are_apart(pieces: Sequence[Piece], size: int | None) -> bool:
@@ -109,30 +117,30 @@ def _combined(backwards: list[Backward], size: int | None, names_optimizers: boo
 
     terms = [term for backward in backwards for term in backward.terms]
     order, rows = _lead_first(terms, size)
-    updates = Counter(optimizer for optimizer, _ in {(b.optimizer, b.update) for b in backwards})
-    roles, totals = [], []
+    roles, totals, is_summed = [], [], True
     for place, backward in enumerate(backwards):
-        reading, share = backward.reading, 1 / updates[backward.optimizer]
-        whole = backward.optimizer if names_optimizers else ""
+        reading, whole = backward.reading, backward.optimizer if names_optimizers else ""
+        share = 1 / len({other.update for other in backwards if other.optimizer == backward.optimizer})
         for term, name in zip(backward.terms, numbered(backward.terms), strict=True):
-            path, as_sum = reading.paths.get(term, Path(0.0)), _is_a_sum(term, reading)
-            factor = path.weight * share * (rows / term.elements if as_sum else 1)
+            as_sum = _is_a_sum(term, reading)
+            factor = reading.weights.get(term, 0.0) * (share * rows / term.elements if as_sum else share)
             roles.append(Role(whole or name, factor, as_sum, place))
-        totals.append(
-            Total(whole or (REST if terms else ""), reading.value * share, reading.has_rest or bool(whole))
-        )
-    is_summed = all(b.reading.is_summed for b in backwards)
+        has_rest = reading.has_rest or bool(whole)
+        totals.append(Total(whole or (REST if terms else ""), reading.value * share, has_rest))
+        is_summed &= reading.is_summed
     # A sum that is multiplied by a small weight is still a sum.
     reciprocals = [each for each in first.reading.reciprocals if not is_summed or each == rows]
     scale = Scale(
         (*first.reading.divisors, *reciprocals), first.window, rows if is_summed else None, shared_by
     )
-    makeup = Makeup(shows_terms=names_optimizers, has_rivals=names_optimizers)
-    mix = Mix(tuple(roles[place] for place in order), tuple(totals), scale, makeup)
+    mix = Mix(
+        tuple([roles[place] for place in order]),
+        tuple(totals),
+        scale,
+        _RIVALS if names_optimizers else _PLAIN,
+    )
     return Piece([terms[place] for place in order], rows, mix)
 
 
 def _is_a_sum(term: Term, reading: Reading) -> bool:
-    if term.reduction == "none" and term in reading.paths:
-        return reading.paths[term].passes_a_sum
-    return term.reduction == "sum"
+    return term.reduction == "sum" or (term.reduction == "none" and term in reading.summed)

@@ -41,12 +41,17 @@ def is_being_traced() -> bool:
     return torch._guards.TracingContext.try_get() is not None
 
 
-@_or_else(None)
 def saved(node: Any, name: str) -> Any:
-    """What an autograd node keeps under a name, or None. A tensor behind a checkpoint is not recomputed."""
-    if getattr(getattr(node, f"_raw_saved_{name}", None), "unpack_hook", None) is not None:
+    """A setting that an autograd node keeps under a name, or None."""
+    return getattr(node, "_saved_" + name, None)
+
+
+@_or_else(None)
+def saved_tensor(node: Any, name: str) -> Tensor | None:
+    """One that is behind a checkpoint is not recomputed."""
+    if getattr(getattr(node, "_raw_saved_" + name, None), "unpack_hook", None) is not None:
         return None
-    return getattr(node, f"_saved_{name}")
+    return saved(node, name)
 
 
 @_or_else(None)

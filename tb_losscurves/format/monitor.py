@@ -1,5 +1,6 @@
 """The one definition of "best", for `is_best` and for every reader."""
 
+import math
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -38,6 +39,13 @@ def resolve_mode(metric: str, mode: str | None) -> Mode:
     if mode not in ("min", "max"):
         raise ValueError(f"mode must be 'min' or 'max', not {mode!r}.")
     return "min" if mode == "min" else "max"
+
+
+def is_better(value: float, best: float, mode: Mode) -> bool:
+    """Whether `best_index` moves on to a value that is added."""
+    if not math.isfinite(best):
+        return True
+    return math.isfinite(value) and (value > best if mode == "max" else value < best)
 
 
 def best_index(values: np.ndarray, mode: Mode) -> int:

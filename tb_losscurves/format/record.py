@@ -56,6 +56,8 @@ def join(columns: Sequence) -> np.ndarray | pa.Array:
 
 def join_columns(tables: Sequence[Columns]) -> Columns:
     """The columns that all the tables have, in one type and width."""
+    if len(tables) == 1:
+        return dict(tables[0])
     joined = {}
     for name in tables[0]:
         parts = [table.get(name) for table in tables]

@@ -6,7 +6,7 @@ from array import array
 import numpy as np
 
 from tb_losscurves.format.journal import ABSENT, stands_before
-from tb_losscurves.format.monitor import Mode, best_index
+from tb_losscurves.format.monitor import Mode, best_index, is_better
 
 
 class Evaluations:
@@ -39,7 +39,7 @@ class Evaluations:
         self._steps.append(step)
         self._epochs.append(ABSENT)
         self._values.append(value)
-        if len(self) == 1 or best_index(np.array([self._values[self._best], value]), self._mode):
+        if is_better(value, self._values[self._best], self._mode):
             self._best = len(self) - 1
 
     def end_epoch(self, epoch: int) -> None:

@@ -4,6 +4,7 @@ import math
 import time
 
 from tb_losscurves.accumulate.rows import LossSums, sums_by_step
+from tb_losscurves.accumulate.share import Share
 from tb_losscurves.capture.open_pass import OpenPass
 from tb_losscurves.capture.optimizers import Optimizers
 from tb_losscurves.capture.recorder import Listener, Recorder
@@ -101,7 +102,7 @@ class Flow(Listener):
             if each.problem is not None:
                 self._points.notes.append(each.describe_problem())
             elif each.batches.seen:
-                outcomes.append(Outcome(share, each.tally, each.trail, each.previewer, each.number))
+                outcomes.append(_outcome(each, share))
         return outcomes
 
     def leftovers(self) -> list[Outcome]:
@@ -142,4 +143,8 @@ class Flow(Listener):
                 len(share := open_pass.take_share(is_last=False, is_point=False))
                 and open_pass.problem is None
             ):
-                self._points.add(Outcome(share, open_pass.tally, open_pass.trail, ordinal=open_pass.number))
+                self._points.add(_outcome(open_pass, share))
+
+
+def _outcome(open_pass: OpenPass, share: Share) -> Outcome:
+    return Outcome(share, open_pass.tally, open_pass.trail, open_pass.previewer, open_pass.number)

@@ -26,6 +26,7 @@ class Outcome:
     def record(self, retention: Retention, epoch: int) -> PassRecord | None:
         """None if every sample was ignored. `epoch` decides whether its rows are kept."""
         share, tally, trail = self.share, self.tally, self.trail
+        tally.keeps_hardest = self.previewer is not None
         samples, share.rows = tally.add(share), []
         if not tally.count:
             return None

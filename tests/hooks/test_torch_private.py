@@ -53,7 +53,7 @@ def test_replaying_and_tracing():
 def test_saved_values():
     logits = X.clone().requires_grad_()
     loss = functional.cross_entropy(logits, Y)
-    assert torch_private.saved((loss * 3).grad_fn, "other") == 3
+    assert torch_private.saved_tensor((loss * 3).grad_fn, "other") == 3
     assert torch_private.saved(logits.sum().grad_fn, "self_sym_sizes") == X.shape
     assert torch_private.saved(loss.grad_fn, "nothing") is None
     if torch.__version__ >= (2, 9):
@@ -88,7 +88,12 @@ def test_process_groups_and_flattened_shards():
 def test_training_and_its_total_survive_the_loss_of_them_all(log, monkeypatch):
     monkeypatch.setattr(torch_private, "torch", SimpleNamespace())
     monkeypatch.setattr(torch_private, "dist", SimpleNamespace())
-    for user in ("graph.saved", "known_losses.saved_log_softmax", "cross_entropy.saved_log_softmax"):
+    for user in (
+        "graph.saved",
+        "graph.saved_tensor",
+        "known_losses.saved_log_softmax",
+        "cross_entropy.saved_log_softmax",
+    ):
         function = getattr(torch_private, user.partition(".")[2])
         monkeypatch.setattr(f"tb_losscurves.capture.{user}", lambda _, *rest, f=function: f(object(), *rest))
     model, optimizer = model_and_optimizer()

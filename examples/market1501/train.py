@@ -64,6 +64,7 @@ def train(
         log.watch(trainer.criterion)
         trainer.triplet = log.watch(trainer.triplet)  # so that this term has its own name and samples
         log.watch(trainer.optimizer)
+        log.step = trainer.schedule.last_epoch  # the checkpoint's step, by torch's name for it
         for epoch in range(first_epoch, recipe.epochs):
             # Seeded by epoch, so that a resumed training repeats an unbroken one.
             torch.manual_seed(hash((recipe.seed, epoch, process.rank)))

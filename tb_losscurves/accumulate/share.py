@@ -14,6 +14,8 @@ class Share:
     rows: list[Rows]
     trains: bool = False
     first_step: int = 0
+    lap: int = 0  # counts the trips through a loader, while a run has no epochs
+    is_whole: bool = True  # False where earlier rows of the pass have gone ahead
     is_point: bool = True  # False for training that stopped within its pass
     has_ids: bool = True  # False where they could not be trusted
     per_sample: bool = True  # False where the rows are not known to be samples

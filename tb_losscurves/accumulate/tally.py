@@ -60,7 +60,7 @@ class Tally:
             del columns["loss"]
             columns.pop("weight", None)
         self.count += len(columns["step"])
-        is_whole_pass = share.is_point and self.count == len(columns["step"])
+        is_whole_pass = share.is_point and share.is_whole
         if is_whole_pass and "weight" in columns and columns["weight"].min() == columns["weight"].max():
             del columns["weight"]  # equal throughout the pass
         if self.mistakes:

@@ -47,6 +47,7 @@ class Diff:
     by_class: pd.DataFrame
     caveats: list[str]
     columns: Columns  # those of `samples`, as arrays
+    units: tuple[str, str] = ("epoch", "epoch")  # "pass" for a run without epochs
 
     @cached_property
     def samples(self) -> pd.DataFrame:
@@ -56,8 +57,8 @@ class Diff:
     def summary(self) -> str:
         low, high = self.loss_interval
         text = (
-            f"On {self.count:,} {self.phase} samples, the loss goes from {self.loss_a:.4g} ({self.a}, epoch "
-            f"{self.epoch_a}) to {self.loss_b:.4g} ({self.b}, epoch {self.epoch_b})"
+            f"On {self.count:,} {self.phase} samples, the loss goes from {self.loss_a:.4g} ({self.a}, "
+            f"{self.units[0]} {self.epoch_a}) to {self.loss_b:.4g} ({self.b}, {self.units[1]} {self.epoch_b})"
         )
         if math.isfinite(low):
             verdict = "lower" if high < 0 else "higher" if low > 0 else "no clear difference"
@@ -120,6 +121,7 @@ def diff(
         broken=broken,
         by_class=_by_class(samples, one.run.class_names or other.run.class_names),
         columns=samples,
+        units=(one.run.store.unit(one.phase), other.run.store.unit(other.phase)),
         caveats=_caveats(one, other, samples),
     )
 
@@ -176,7 +178,8 @@ def _caveats(one: Side, other: Side, samples: Columns) -> list[str]:
     ]
     if one.chosen_on_itself or other.chosen_on_itself:
         caveats.append(
-            f"The best epoch was chosen on these same {one.phase} samples, so the values are optimistic."
+            f"The best {one.run.store.unit(one.phase)} was chosen on these same {one.phase} samples, so the values "
+            "are optimistic."
         )
     if (count := len(samples["id"])) < max(one.size, other.size):
         caveats.append(

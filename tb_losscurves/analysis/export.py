@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tb_losscurves.analysis.points import CURVE_COLUMNS, points_frame
+from tb_losscurves.analysis.points_frame import CURVE_COLUMNS, points_frame
 
 if TYPE_CHECKING:
     import pandas as pd

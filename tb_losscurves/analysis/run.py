@@ -13,7 +13,7 @@ from tb_losscurves.analysis.curve import Curve, Point
 from tb_losscurves.analysis.diagnosis import diagnose
 from tb_losscurves.analysis.findings import Finding
 from tb_losscurves.analysis.naming import Name
-from tb_losscurves.analysis.points import CURVE_COLUMNS, points_frame
+from tb_losscurves.analysis.points_frame import CURVE_COLUMNS, points_frame
 from tb_losscurves.analysis.samples import SampleQueries
 from tb_losscurves.format.credentials import mask_all
 from tb_losscurves.format.folder import FormatError, RunFolder

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -78,7 +77,7 @@ def _below_outer_factors(
     """A multiplier above 1, or one that is a tensor as GradScaler's is, only scales the gradients."""
     weight, way = 1.0, _DIRECT
     while node not in terms:
-        if (kind := _kind(type(node))) in _RESHAPES:
+        if (kind := _kind(node)) in _RESHAPES:
             node = node.next_functions[0][0]
             continue
         if (found := _constant_factor(node, kind)) is None:
@@ -99,9 +98,8 @@ def _below_outer_factors(
     return node, weight, way
 
 
-@cache
-def _kind(node_type: type) -> str:
-    return node_type.__name__.partition("Backward")[0]
+def _kind(node: Any) -> str:
+    return type(node).__name__.partition("Backward")[0]
 
 
 def _constant_factor(node: Any, kind: str) -> tuple[Any, Number, bool] | None:
@@ -122,7 +120,7 @@ def _constant_factor(node: Any, kind: str) -> tuple[Any, Number, bool] | None:
 
 def _linear_inputs(node: Any, weight: Number, way: Way) -> list[Branch]:
     """Nothing, if the node is not a weighted sum of its inputs."""
-    kind, inputs = _kind(type(node)), node.next_functions
+    kind, inputs = _kind(node), node.next_functions
     if kind in ("Add", "Sub", "Rsub") and (alpha := saved(node, "alpha")) is not None:
         first, second = inputs[0][0], inputs[1][0] if len(inputs) > 1 else None
         first, second = (second, first) if kind == "Rsub" else (first, second)
@@ -148,7 +146,7 @@ def _reduced_input(node: Any, sums: bool, sizes: tuple[int, ...], weight: Number
     # torch gives a negative dimension as an unsigned number.
     dims = [(dim - (dim >> 63 << 64)) % len(sizes) for dim in saved(node, "dim") or range(len(sizes))]
     weight = weight * prod(sizes[dim] for dim in dims) if sums else weight
-    if len(sizes) == 1 and _kind(type(child)) == "Stack":  # a stack of terms is no batch
+    if len(sizes) == 1 and _kind(child) == "Stack":  # a stack of terms is no batch
         return child, weight, way
     decides = way.sums_over_batch is None and 0 in dims
     return child, weight, Way(sums if decides else way.sums_over_batch, way.passes_a_sum or sums, True)

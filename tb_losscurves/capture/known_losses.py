@@ -98,6 +98,9 @@ class KnownLoss:
         term.reduction = "mean" if given["reduction"] == "batchmean" else given["reduction"]
         if key is not None and term.plan.can_wait and (recipe := self._recipe(given, batch)):
             planner.remember(key, replace(term.plan, recipe=recipe, reduction=term.reduction))
+            return self.term(
+                args, kwargs, result, planner, told, samples
+            )  # rounded as the later ones will be
         return term
 
     def _kept(self, outputs: Tensor, result: Tensor) -> Tensor:

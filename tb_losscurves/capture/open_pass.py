@@ -38,7 +38,7 @@ class OpenPass:
         self._contents: tuple[str, ...] = ()
         self.new_steps: list[LossSums] = []  # for the live curve
         self.was_shown = False  # as one rank's live point
-        self.trail = Trail()
+        self.trail, self.lap, self._shares = Trail(), 0, 0
         self.stored_at = time.monotonic()  # when rows last went to disk
 
     @property
@@ -110,6 +110,7 @@ class OpenPass:
         """The rows that have arrived since the last share."""
         share = Share(self.phase, self.step, self.batches.take(), self.trains, watched=self.watched)
         share.first_step, share.is_point = self.first_step or 0, is_point
+        share.lap, share.is_whole, self._shares = self.lap, not self._shares, self._shares + 1
         if is_last:
             share.pairs, share.pairs_are_all = self.batches.pairs.to_host(), self.batches.pairs.is_whole
         if (alignment := self.alignment) is not None:

@@ -84,7 +84,7 @@ class Watcher:
                 Watched, _WatchedFunction(criterion, self, reader, plain.keywords if is_partial else {})
             )
         if not any(hook.module is criterion for hook in self._hooks):
-            self._hooks.append(PrivateHook(criterion, _Hook(self, reader)))
+            self._hooks.append(PrivateHook(criterion, _CriterionHook(self, reader)))
         return criterion
 
     def close(self) -> None:
@@ -174,7 +174,7 @@ def _around_backward(args: tuple, kwargs: dict[str, Any]) -> None:
         batch.backwards += backwards
 
 
-class _Hook:
+class _CriterionHook:
     def __init__(self, watcher: Watcher, reader: KnownLoss | OwnCriterion) -> None:
         self._watcher, self._reader = watcher, reader
 

@@ -26,7 +26,7 @@ _TITLES = {
     "hardest": "Hardest samples",
     "classes": "Classes, by error",
     "confused": "Most confused pairs",
-    "suspects": "Likeliest wrong labels, over all epochs",
+    "suspects": "Likeliest wrong labels, over the whole run",
     "dynamics": "Training dynamics, least well learned first",
     "quantiles": "Loss quantiles, latest epoch first",
 }
@@ -81,6 +81,7 @@ def _samples(arguments: argparse.Namespace) -> None:
     records = Records(run.name, run.store, phase, epoch)
 
     facts: dict[str, Any] = {"run": run.name, "phase": phase, "epoch": records.epoch}
+    facts["unit"] = run.store.unit(phase)
     if picture:
         from tb_losscurves.figures.data_map import data_map
         from tb_losscurves.figures.paper import save
@@ -158,7 +159,7 @@ def _rows(table: pd.DataFrame) -> Iterator[list[Any]]:
 
 def _print(facts: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
     for name, table in tables.items():
-        when = f", epoch {facts['epoch']}" if name in _OF_ONE_EPOCH else ""
+        when = f", {facts['unit']} {facts['epoch']}" if name in _OF_ONE_EPOCH else ""
         print_text(f"{_TITLES.get(name, 'History')} ({facts['run']}, {facts['phase']}{when})")
         # A terminal has no room for a class's number beside its name.
         named = [column.removesuffix("_name") for column in table if column.endswith("_name")]

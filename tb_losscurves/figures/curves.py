@@ -200,7 +200,11 @@ def _legend(
     for phase, style in styles.items():
         if phase:
             names = {run.resolve_phase(phase) for entry in entries for run in entry.runs}
-            legend.append((line(linestyle=style), " or ".join(sorted(names))))
+            losses = _curves([run for entry in entries for run in entry.runs], LOSS, phase)
+            held = " and ".join(dict.fromkeys(term for curve in losses for term in curve.holds or ()))
+            legend.append(
+                (line(linestyle=style), " or ".join(sorted(names)) + f" (loss: {held} only)" * bool(held))
+            )
     if any(len(entry.runs) > 1 for entry in entries):
         legend.append((Patch(color=NEUTRAL, alpha=0.18, linewidth=0), "lowest to highest"))
     if any(len(entry.runs) == 1 for entry in entries):

@@ -198,6 +198,8 @@ class Journal:
     def entry(self, row: int) -> PhaseEntry:
         values = {name: self[name].item(row) for name in PhaseEntry._fields}
         values.update((name, None) for name in OPTIONAL_NUMBERS if values[name] == ABSENT)
+        if not self["has_loss"][row]:
+            values["loss"] = 0.0  # with NaN, the entry would not equal itself
         return PhaseEntry(**values)
 
     def _outlasts_rewinds(self, rows: np.ndarray, column: str) -> np.ndarray:

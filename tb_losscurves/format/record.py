@@ -24,7 +24,6 @@ class Trail:
     """Links the records of one pass: its rows that went ahead, its end, and the epoch that it stands for."""
 
     key: int | None = None  # the serial of the first
-    lap: int = 0  # counts the trips through a loader, while a run has no epochs
     keeps_rows: bool | None = None
 
 

@@ -41,6 +41,7 @@ class Rank:
         self.others = Introductions(rank, asked_for)
         self._repeats: Counter[tuple[str | None, int | None]] = Counter()
         self._epochs_ended = 0
+        self._posts: Counter[int] = Counter()
         self._finished_calls: Counter[tuple[Mail, int]] = Counter()
 
     def _next_round(self, phase: str | None, epoch: int | None) -> Round:
@@ -75,6 +76,16 @@ class Leader(Rank):
             self._collect_from(rank, sent, start + JOIN_SECONDS, start + patience)
         self._absent[phase] = set(range(1, self.size)) - set(sent)
         return sent
+
+    def take_posted(self) -> list[tuple[int, Any]]:
+        """What each rank has sent ahead of the next meeting. This never waits."""
+        posted = []
+        for rank in range(1, self.size):
+            line = self.others.line_to(rank)
+            while line is not None and line.has(key := f"post/{rank}/{self._posts[rank]}"):
+                posted.append((rank, line.get(key, delete=True)))
+                self._posts[rank] += 1
+        return posted
 
     def announce(self, result: Any) -> None:
         """Give every rank the round's result. One that comes late finds it too."""
@@ -156,6 +167,16 @@ class Follower(Rank):
         with suppress(dist.DistError):
             wait(lambda: self.others.line_to(0) is not None, SHORT_SECONDS - self.others.age)
 
+    def can_post(self) -> bool:
+        """Whether rank 0 is there to take rows ahead of a meeting, and this rank has no run of its own for them."""
+        line = self._line_by_now()
+        return line is not None and not line.has("closed/0") and not self.has_numbered_folder()
+
+    def post(self, payload: Any) -> None:
+        if (line := self._line_by_now()) is not None:
+            line.put(f"post/{self.rank}/{self._posts[self.rank]}", payload)
+            self._posts[self.rank] += 1
+
     def submit(self, epoch: int | None, payload: Any, phase: str | None = None) -> Any:
         """Send this, and wait for rank 0's result. None if rank 0 takes no part."""
         this_round = self._next_round(phase, epoch)
@@ -186,6 +207,10 @@ class Follower(Rank):
             return line.get(f"{key}/answer", delete=True)
         line.put(key, None)
         return line.get(missed)[1] if is_late() else None
+
+    def _line_by_now(self) -> Mail | None:
+        """The one that a meeting would use, if that is clear without waiting."""
+        return self.others.line_to(0, by_order_too=self.others.age > SHORT_SECONDS)
 
     def _is_overdue(self) -> bool:
         shortest, longest = LATE_SECONDS

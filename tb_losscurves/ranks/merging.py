@@ -19,22 +19,25 @@ def merge(shares: list[Share], ranks: int) -> Share:
         )
     if len(shares) == 1:
         return first
-    tables = [_table(share) for share in shares]
-    if first.shards == 1 and all(_is_repeat(tables[0], table) for table in tables[1:]):
-        return first
-    if len(shares) == ranks and not first.tracked:
-        for share in shares[len(shares) - _padding(tables) :]:
+    tables = [_table(share) for share in shares if share.rows]
+    if all(share.is_whole for share in shares):
+        if first.shards == 1 and all(_is_repeat(tables[0], table) for table in tables[1:]):
+            return first
+        for share in (
+            shares[len(shares) - _padding(tables) :] if len(shares) == ranks and not first.tracked else ()
+        ):
             share.rows[-1] = share.rows[-1].take(np.arange(len(share.rows[-1]) - 1))
 
     merged = replace(
         first,
         rows=[rows for share in shares for rows in share.rows],
         notes=list(dict.fromkeys(note for share in shares for note in share.notes)),
+        is_whole=all(share.is_whole for share in shares),
         has_ids=all(share.has_ids for share in shares),
         per_sample=all(share.per_sample for share in shares),
         pairs_are_all=all(share.pairs_are_all for share in shares),
     )
-    if first.tracked and first.shards == 1 and _ids_collide(join_columns(tables)):
+    if tables and first.tracked and first.shards == 1 and _ids_collide(join_columns(tables)):
         merged.has_ids = False
         merged.notes.append(
             f"The {phase!r} samples are stored without ids: each rank numbers a data set of its own."

@@ -18,7 +18,7 @@ from tb_losscurves.format.journal import Journal, JournalColumns
 from tb_losscurves.format.journal_events import decode_journal
 from tb_losscurves.reading.event_hparams import HPARAMS_TAGS, hparams_in_summary
 from tb_losscurves.reading.event_listing import Stamp, as_os_error, list_logs, natural_order
-from tb_losscurves.reading.event_records import BLOCK_BYTES, MAX_RECORD_BYTES, Block, read_blocks
+from tb_losscurves.reading.event_records import BLOCK_BYTES, MAX_RECORD_BYTES, RecordBlock, read_blocks
 from tb_losscurves.reading.event_scalars import POINT, no_scalars, plain_scalars
 
 _REMOTE_BLOCK_BYTES = 16 * BLOCK_BYTES
@@ -127,7 +127,7 @@ class EventFileReader:
             self._oversized += block.oversized
             on_read(block.consumed)
 
-    def _add(self, block: Block) -> None:
+    def _add(self, block: RecordBlock) -> None:
         if _JOURNAL_TAG in block.data:
             block = self._without_journal(block)
         taken, point_tags, points = (
@@ -151,13 +151,13 @@ class EventFileReader:
         if point_tags:
             self._file_by_tag(point_tags, records, points)
 
-    def _without_journal(self, block: Block) -> Block:
+    def _without_journal(self, block: RecordBlock) -> RecordBlock:
         """Take the block's records into the journal, and give the rest of its events."""
         data, bounds = block.data, list(zip(block.starts, block.ends, strict=True))
         has_tag = [data.rfind(_JOURNAL_TAG, start, end) >= 0 for start, end in bounds]
         refused = self._take_journal(data, list(compress(bounds, has_tag)))
         rest = sorted([*compress(bounds, map(not_, has_tag)), *refused])
-        return Block(data, [start for start, _ in rest], [end for _, end in rest])
+        return RecordBlock(data, [start for start, _ in rest], [end for _, end in rest])
 
     def _take_journal(self, data: bytes, bounds: list[tuple[int, int]]) -> list[tuple[int, int]]:
         """Gives back the records that are damaged, or that only mention the tag."""

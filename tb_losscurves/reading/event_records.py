@@ -19,7 +19,7 @@ _HEADER_MIDDLE = re.compile(rb"\0\0\0\0(?!\0\0\0\0)")
 
 
 @dataclass
-class Block:
+class RecordBlock:
     """Whole records from a stretch of a file. Record i's payload is `data[starts[i]:ends[i]]`."""
 
     data: bytes
@@ -33,7 +33,7 @@ class Block:
 
 def read_blocks(
     read: Callable[[int, int], bytes], offset: int, size: int, block_bytes: int = BLOCK_BYTES
-) -> Iterator[Block]:
+) -> Iterator[RecordBlock]:
     """The records from `offset` to `size`, up to an unfinished one. `read` takes a start and an end."""
     wanted = block_bytes
     while size - offset >= HEADER_BYTES:
@@ -45,7 +45,7 @@ def read_blocks(
         wanted = max(block_bytes, block.needs)
 
 
-def _split(data: bytes, left_in_file: int) -> Block:
+def _split(data: bytes, left_in_file: int) -> RecordBlock:
     block = _intact_opening(data)
     available, position = len(data), block.consumed
     while (start := position + HEADER_BYTES) <= available:
@@ -76,7 +76,7 @@ def _split(data: bytes, left_in_file: int) -> Block:
     return block
 
 
-def _intact_opening(data: bytes) -> Block:
+def _intact_opening(data: bytes) -> RecordBlock:
     """The records up to the first doubtful one, which is nearly always all of them, checked together."""
     starts, ends = [], []
     known_lengths: dict[bytes, int] = {}
@@ -91,11 +91,11 @@ def _intact_opening(data: bytes) -> Block:
         ends.append(end)
         start = end + 16
     if not starts:
-        return Block(data)
+        return RecordBlock(data)
     sums = np.array([crc32c(data[start:end]) for start, end in zip(starts, ends, strict=True)], np.uint32)
     intact = (sums >> 15 | sums << 17) + _CRC_OFFSET == at_every_byte(data, "<u4")[ends]
     count = len(starts) if intact.all() else int(intact.argmin())
-    return Block(data, starts[:count], ends[:count], ends[count - 1] + CHECKSUM.size if count else 0)
+    return RecordBlock(data, starts[:count], ends[:count], ends[count - 1] + CHECKSUM.size if count else 0)
 
 
 def at_every_byte(data: bytes, dtype: str) -> np.ndarray:

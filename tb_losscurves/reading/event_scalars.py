@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tb_losscurves.reading.event_records import Block, at_every_byte
+from tb_losscurves.reading.event_records import RecordBlock, at_every_byte
 
 POINT = np.dtype([("step", "<i8"), ("value", "<f8"), ("wall_time", "<f8")])
 
@@ -26,11 +26,11 @@ class PlainScalars(NamedTuple):
     points: np.ndarray
 
 
-def no_scalars(block: Block) -> PlainScalars:
+def no_scalars(block: RecordBlock) -> PlainScalars:
     return PlainScalars(np.zeros(len(block.starts), bool), [], np.empty(0, POINT))
 
 
-def plain_scalars(block: Block) -> PlainScalars:
+def plain_scalars(block: RecordBlock) -> PlainScalars:
     data = block.data + _PADDING
     byte = np.frombuffer(data, np.uint8)
     start, end = np.array(block.starts, np.int64), np.array(block.ends, np.int64)

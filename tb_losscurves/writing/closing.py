@@ -28,7 +28,7 @@ def _is_an_epoch(passes: Passes, history: History) -> bool:
         return False
     if history.next_epoch:
         return True
-    counts_steps = any(each.trains and (each.is_by_steps or each.trail.lap) for each in passes.open.values())
+    counts_steps = any(each.trains and (each.is_by_steps or each.lap) for each in passes.open.values())
     return max(passes.counts.values()) == 1 and not counts_steps and not history.was_resumed
 
 

@@ -2,6 +2,11 @@
 
 import math
 import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+
+from torch.distributed import DistError
 
 from tb_losscurves.accumulate.rows import LossSums, sums_by_step
 from tb_losscurves.accumulate.share import Share
@@ -10,18 +15,18 @@ from tb_losscurves.capture.optimizers import Optimizers
 from tb_losscurves.capture.recorder import Listener, Recorder
 from tb_losscurves.format.journal import REWIND
 from tb_losscurves.format.record import PassRecord
-from tb_losscurves.ranks.exchange import Follower, Rank
+from tb_losscurves.ranks.exchange import Follower, Leader, Rank
 from tb_losscurves.writing.history import History
-from tb_losscurves.writing.live import LiveCurves
 from tb_losscurves.writing.outcome import Outcome
 from tb_losscurves.writing.points import Points
 from tb_losscurves.writing.run_output import RunOutput
+from tb_losscurves.writing.step_curves import StepCurves
 
 STORE_SECONDS, STORE_ROWS = 30.0, 1 << 18  # rows go to disk when either is reached
 
 
 class Flow(Listener):
-    """With several ranks, rows and points wait for the next meeting, and only rank 0's live curves go ahead."""
+    """With several ranks, the others post their training rows to rank 0, and points wait for the next meeting."""
 
     def __init__(
         self,
@@ -34,8 +39,10 @@ class Flow(Listener):
         self.optimizers: Optimizers | None = None
         self.knows_step = not isinstance(rank, Follower)
         self._recorder, self._history, self._points, self._rank = recorder, history, points, rank
-        self._output, self._live = output, None if output is None else LiveCurves(output, rank is not None)
+        self._output, self._live = output, None if output is None else StepCurves(output, rank is not None)
         self._has_checked_monitor = False
+        self._posted: list[tuple[int, Share]] = []
+        self._reached: dict[str, dict[int, int]] = defaultdict(dict)  # the latest step of each rank's rows
         self._rewinds_to = history.step if history.was_resumed else None  # written once training goes on
         recorder.clock.set(history.step)
 
@@ -56,26 +63,34 @@ class Flow(Listener):
     def on_tick(self) -> None:
         passes, was_evaluated = self._recorder.passes, False
         self.catch_up(wait=False)
-        if self._rank is not None:
-            passes.dropped.clear()
-            return
         for outcome in self.leftovers():
-            self._points.add(outcome)
-        while passes.ended and passes.ended[0].batches.has_arrived:
+            if self._rank is None:
+                self._points.add(outcome)
+        while self._rank is None and passes.ended and passes.ended[0].batches.has_arrived:
             for outcome in self.outcomes([passes.ended.pop(0)]):
                 self._points.add(outcome)
                 was_evaluated = True
         for each in passes.open.values():
             if each.batches.held >= STORE_ROWS or time.monotonic() - each.stored_at >= STORE_SECONDS:
                 self._store_rows(each, wait=each.batches.held >= 2 * STORE_ROWS and not each.trains)
+        for rank, share in self.take_posted(lambda phase: phase in passes.open):
+            self._store(passes.open[share.phase], share, rank)
         self.tell(was_evaluated)
 
     def on_next_lap(self, open_pass: OpenPass) -> None:
         """Without epochs, it is the trips through the loader that give a sample its history."""
-        if not self._history.spans:
-            if self._rank is None:
-                self._store_rows(open_pass, wait=True)
-            open_pass.trail.lap += 1
+        if not self._history.next_epoch:
+            self._store_rows(open_pass, wait=True)
+            open_pass.lap += 1
+
+    def take_posted(self, is_wanted: Callable[[str], bool]) -> list[tuple[int, Share]]:
+        """The rows that other ranks have sent ahead, of these phases."""
+        if isinstance(self._rank, Leader):
+            with suppress(DistError):
+                self._posted += self._rank.take_posted()
+        taken = [each for each in self._posted if is_wanted(each[1].phase)]
+        self._posted = [each for each in self._posted if not is_wanted(each[1].phase)]
+        return taken
 
     def catch_up(self, wait: bool) -> None:
         """Bring batches to the host, and write the steps that they complete."""
@@ -136,14 +151,28 @@ class Flow(Listener):
                 self._live.add_evaluation(open_pass.phase, open_pass.step, LossSums.merge(own, by_step=False))
 
     def _store_rows(self, open_pass: OpenPass, wait: bool) -> None:
-        self._recorder.collect(open_pass, wait)
-        open_pass.stored_at = time.monotonic()
-        with open_pass.guarded():
-            if (
-                len(share := open_pass.take_share(is_last=False, is_point=False))
-                and open_pass.problem is None
-            ):
-                self._points.add(_outcome(open_pass, share))
+        """An evaluation's rows wait for the other ranks', since only whole shares show whether they overlap."""
+        rank, open_pass.stored_at = self._rank, time.monotonic()
+        if rank is not None and not open_pass.trains:
+            return
+        with open_pass.guarded(), suppress(DistError):
+            self._recorder.collect(open_pass, wait)
+            if not open_pass.batches.rows or (isinstance(rank, Follower) and not rank.can_post()):
+                return
+            share = open_pass.take_share(is_last=False, is_point=False)
+            if isinstance(rank, Follower):
+                rank.post(share)
+            else:
+                self._store(open_pass, share, 0)
+
+    def _store(self, open_pass: OpenPass, share: Share, sender: int) -> None:
+        outcome = _outcome(open_pass, share)
+        if self._rank is not None:
+            reached = self._reached[share.phase]
+            reached[sender] = int(share.rows[-1].columns["step"].max(initial=reached.get(sender, 0)))
+            outcome.finished = min(reached.values()) - 1 if len(reached) == self._rank.size else -1
+        if open_pass.problem is None:
+            self._points.add(outcome)
 
 
 def _outcome(open_pass: OpenPass, share: Share) -> Outcome:

@@ -22,6 +22,7 @@ class Outcome:
     trail: Trail = field(default_factory=Trail)
     previewer: Previewer | None = None
     ordinal: int = 0  # among its phase's passes
+    finished: float = math.inf  # up to this step, every rank's rows have come
 
     def record(self, retention: Retention, epoch: int) -> PassRecord | None:
         """None if every sample was ignored. `epoch` decides whether its rows are kept."""
@@ -38,7 +39,7 @@ class Outcome:
             "classes": None if tally.mistakes else tally.classes,
             "partial": share.partial,
             "trains": share.trains,
-            "lap": trail.lap or None,
+            "lap": share.lap or None,
             "holds": tally.makeup.holds,
             "rivals": tally.makeup.has_rivals or None,
         }

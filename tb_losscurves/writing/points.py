@@ -4,15 +4,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tb_losscurves.accumulate.pairs import Pairs
-from tb_losscurves.accumulate.rows import LossSums, sums_by_step
+from tb_losscurves.accumulate.rows import sums_by_step
 from tb_losscurves.format import tags
 from tb_losscurves.format.journal import PASS, REPEAT
 from tb_losscurves.format.record import PassRecord
 from tb_losscurves.writing.history import History
-from tb_losscurves.writing.live import LiveCurves
 from tb_losscurves.writing.outcome import Outcome
 from tb_losscurves.writing.retention import Retention
 from tb_losscurves.writing.run_output import RunOutput
+from tb_losscurves.writing.step_curves import StepCurves
 from tb_losscurves.writing.summary import EpochSummary, PhaseSummary
 
 
@@ -32,6 +32,7 @@ class Points:
         self.latest: dict[str, _Point] = {}  # of the open epoch
         self._history, self._retention, self._metrics = history, retention, metrics
         self._are_merged = are_merged
+        self._exact_steps: StepCurves | None = None
         self._by_step: set[str] = set()  # phases that have had a pass between two ends of epochs
         self._non_finite: set[str] = set()
 
@@ -88,8 +89,9 @@ class Points:
     def _point(self, outcome: Outcome, epoch: int | None) -> _Point | None:
         share, history, output = outcome.share, self._history, self.output
         self.notes += share.notes
-        if self._are_merged and share.trains and output is not None and (sums := sums_by_step(share.rows)):
-            LiveCurves(output, True).write(share.phase, LossSums.merge(sums), is_exact=True)
+        if self._are_merged and share.trains and output is not None:
+            self._exact_steps = self._exact_steps or StepCurves(output, is_one_of_several=False)
+            self._exact_steps.add_losses(share.phase, sums_by_step(share.rows), outcome.finished)
         counted = (history.next_epoch or outcome.ordinal) if epoch is None else epoch
         try:
             record = outcome.record(self._retention, counted)

@@ -6,11 +6,13 @@ It is apart from LossLogger so that it can still close once the logger has been 
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torch.distributed import DistError
 from torch.utils.tensorboard.summary import scalar
 
+from tb_losscurves.accumulate.share import Share
 from tb_losscurves.accumulate.tally import Tally
 from tb_losscurves.capture.optimizers import Optimizers
 from tb_losscurves.capture.passes import check_phase
@@ -212,11 +214,7 @@ class Session:
                 self._continue_from(output)
             self.history.next_epoch = self.next_epoch
         if rank is not None:
-            previewers = {outcome.share.phase: outcome.previewer for outcome in own}
-            own = [
-                Outcome(share, Tally(share.phase, self.recorder.hints), previewer=previewers.get(share.phase))
-                for share in gather(rank, epoch, phase, shares)
-            ]
+            own = self._merged(own, gather(rank, epoch, phase, shares))
         verdict = Verdict(conclude(own), points.mistakes)
         points.mistakes = []
         if isinstance(rank, Leader):
@@ -229,6 +227,20 @@ class Session:
         if agreed is not None:
             points.notes.clear()
         return agreed or verdict
+
+    def _merged(self, own: list[Outcome], shares: list[Share]) -> list[Outcome]:
+        """Training goes on with the tally of the rows that went ahead."""
+        by_phase, outcomes = {outcome.share.phase: outcome for outcome in own}, []
+        for share in shares:
+            mine = by_phase.get(share.phase)
+            if mine is not None and share.trains:
+                outcomes.append(replace(mine, share=share))
+            else:
+                previewer = None if mine is None else mine.previewer
+                outcomes.append(Outcome(share, Tally(share.phase, self.recorder.hints), previewer=previewer))
+            for _, posted in self._flow.take_posted(share.phase.__eq__):
+                share.rows[:0] = posted.rows
+        return outcomes
 
     def _accepted(self, verdict: Verdict, call: str) -> EpochSummary:
         summary, trains = verdict.summary, self.recorder.passes.trains

@@ -15,6 +15,7 @@ from scipy.stats import binomtest
 from tb_losscurves import LossLogger
 from tb_losscurves.figures.blow_ups import range_without_blow_ups
 from tests.dashboard.helpers import MARKUP, losses, write_classifier, write_losses, write_regression
+from tests.loops.test_steps import steps_without_epochs
 
 TUNED_BEST = float(losses(2, [30, 33]).mean())
 
@@ -240,3 +241,14 @@ def test_other_kinds_of_run_and_names_that_look_like_markup(open_tab, serve, tmp
     tab.wait_for("b/line, epoch 2", "data[1].x[19] === 4 && data[1].y[19] === 24")
     tab.click_at("b/line, epoch 2", 4, 24)
     expect(tab("dialog h2").first).to_have_text("Sample 19")
+
+
+def test_a_run_without_epochs_is_shown_by_step_and_by_pass(tmp_path, serve, open_tab):
+    with LossLogger(tmp_path / "run", figure_every=0) as log:
+        steps_without_epochs(log, 13, iter([3, 1, 2]))
+    tab = open_tab(serve("--logdir", tmp_path))
+    assert tab.named("Loss")["run · val"]["x"] == [4, 8, 12]
+    assert "epoch" not in tab("main").inner_text().lower()
+    tab.view("Samples")
+    expect(tab("main")).to_contain_text("Hardest samples at pass 2")
+    tab.wait_for("Loss of run", "layout.xaxis.title.text === 'Pass'")

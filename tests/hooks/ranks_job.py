@@ -10,16 +10,20 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.nn import functional
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset, WeightedRandomSampler
 
-from tb_losscurves import LossLogger
+from tb_losscurves import LossLogger, load_run
+from tb_losscurves.capture import recorder
 from tb_losscurves.messages import LossCurvesWarning
 from tb_losscurves.ranks import exchange as ranks
 from tb_losscurves.ranks import mail
+from tb_losscurves.writing import flow
 from tests.helpers import classified, logged
 
 LOSSES, LOGITS, TARGETS = classified(499)
 DATA = TensorDataset(LOGITS, TARGETS)
+METRICS = ["macro_f1", "balanced_accuracy", "auc"]
 RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 
@@ -130,6 +134,40 @@ def once_more_on_other_ranks(log):
     go(log, sharded())
 
 
+def long_epoch(log):
+    """Rows go ahead of the epoch's end, and each step's loss ends up that of all the ranks."""
+    recorder.TICK_ROWS, flow.STORE_ROWS = 1, 40
+    weight = torch.zeros((), requires_grad=True)
+    log.watch()
+    for x, y in log.track(sharded(10), "train"):
+        (functional.cross_entropy(x + weight, y) + 2 * functional.mse_loss(x + weight, x + 1)).backward()
+        dist.barrier()
+    log.flush()
+    if RANK == 0:
+        run = load_run(log.log_dir)
+        assert len(run.samples("train")) > 300 and run.curve("step_loss", "train").rank_0_from > 10
+        assert "one_rank" in [finding.kind for finding in run.diagnose()]
+    recorder.TICK_ROWS, flow.STORE_ROWS = 1 << 17, 1 << 18
+
+
+def without_epochs():
+    with LossLogger("runs/without_epochs", figure_every=0, metrics=METRICS) as log:
+        for number in log.track(range(1, 7), "train"):
+            log.add_batch("train", [float(number + RANK)])
+            if number % 2 == 0:
+                go(log, sharded())
+            if number == 4:
+                summary = log.end_phase("val")
+    return summary
+
+
+def a_pass_ended_by_rank_0_alone(log):
+    go(log, sharded(), "train")
+    if RANK == 0:
+        unsharded_on_all(log)
+        assert log.end_phase("val").is_best
+
+
 def make(folder):
     return LossLogger(folder, figure_every=0)
 
@@ -212,7 +250,7 @@ def tensor_parallel():
 def in_one_logger(scenario):
     # Other ranks may be given a folder that cannot exist, as on a machine of their own.
     name = scenario.__name__
-    folder = f"runs/{name}" if RANK == 0 or scenario is padded else f"{os.devnull}/{name}"
+    folder = f"runs/{name}" if RANK == 0 or scenario in (padded, long_epoch) else f"{os.devnull}/{name}"
     with LossLogger(folder, figure_every=0, resume=scenario is resumed) as log:
         summary = scenario(log)
         return summary if scenario in (ended_on_rank_0, numbered_differently) else log.end_epoch()
@@ -241,8 +279,16 @@ def main():
         folders_by_the_clock,
         tracked_before_accelerate_prepares,
         tensor_parallel,
+        long_epoch,
+        without_epochs,
     ]
-    some_stay_away = [once_more_on_other_ranks, ended_on_rank_0, made_on_rank_0, made_on_the_last_rank]
+    some_stay_away = [
+        a_pass_ended_by_rank_0_alone,
+        once_more_on_other_ranks,
+        ended_on_rank_0,
+        made_on_rank_0,
+        made_on_the_last_rank,
+    ]
     for scenario in everyone_comes + some_stay_away:
         ranks.SHORT_SECONDS = 3 if scenario is extra_logger_on_rank_0 else 0.1
         ranks.JOIN_SECONDS, ranks.LATE_SECONDS = (60, (60, 60)) if scenario in everyone_comes else (2, (2, 2))

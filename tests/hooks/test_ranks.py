@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from pytest import approx
+from sklearn import metrics
 from torch.utils.data import DistributedSampler
 
 from tb_losscurves import load_run
@@ -40,6 +41,7 @@ def agreed(job, name):
         "accelerated",
         "tracked_before_accelerate_prepares",
         "once_more_on_other_ranks",
+        "a_pass_ended_by_rank_0_alone",
     ],
 )
 def test_the_numbers_of_one_process(job, name):
@@ -57,6 +59,36 @@ def test_the_numbers_of_one_process(job, name):
     assert job.reports[0][name]["warnings"] == []
     samples = load_run(job.runs / name).samples("val")
     assert (list(map(int, samples.id)), samples.loss.tolist()) == (list(range(499)), approx(LOSSES))
+
+
+def test_a_long_epochs_rows_and_steps_are_those_of_all_ranks(job):
+    train = agreed(job, "long_epoch")["phases"]["train"]
+    assert (train["loss"], train["count"]) == (approx(LOSSES.mean().item() + 2), 499)
+    run = load_run(job.runs / "long_epoch")
+    samples, curve = run.samples("train"), run.curve("step_loss", "train")
+    assert (samples.id.tolist(), samples.loss.tolist()) == (list(range(499)), approx(LOSSES + 2))
+    assert (
+        curve.values.tolist() == approx(samples.groupby("step").loss.mean().tolist())
+        and not curve.rank_0_from
+    )
+
+
+def test_passes_and_metrics_without_epochs(job):
+    predictions = LOGITS.argmax(1)
+    assert agreed(job, "without_epochs")["phases"]["val"]["metrics"] == approx(
+        {
+            "top1_error": 1 - metrics.accuracy_score(TARGETS, predictions),
+            "macro_f1": metrics.f1_score(TARGETS, predictions, average="macro"),
+            "balanced_accuracy": metrics.balanced_accuracy_score(TARGETS, predictions),
+            "auc": metrics.roc_auc_score(TARGETS, LOGITS.double().softmax(1), multi_class="ovr"),
+        }
+    )
+    run = load_run(job.runs / "without_epochs")
+    assert (run.curve().steps.tolist(), run.curve().values.tolist()) == (
+        [2, 4, 6],
+        approx([LOSSES.mean().item()] * 3),
+    )
+    assert run.curve("loss", "train").values.tolist() == [step + (job.ranks - 1) / 2 for step in range(1, 7)]
 
 
 def test_rank_0_alone_writes(job):

@@ -98,6 +98,16 @@ def test_pictures_of_people_are_stored_only_on_request(trained, previewed):
     assert colours_in_matches(trained) < 2000 < colours_in_matches(previewed)
 
 
+def test_the_whole_loss_is_logged_with_its_terms_and_steps(trained):
+    run = load_run(trained)
+    total, *terms = (
+        run.curve(f"step_{name}", "train") for name in ("loss", "loss.cross_entropy", "loss.triplet")
+    )
+    expected = terms[0].values + run.hparams["triplet_weight"] * terms[1].values
+    assert total.values == pytest.approx(expected, rel=1e-5) and terms[1].values.min() > 0
+    assert total.steps.tolist() == run.curve("lr", "train").steps.tolist() == list(range(1, 9))
+
+
 def test_a_resumed_training_repeats_an_unbroken_one(data, trained, tmp_path, monkeypatch, capsys):
     save = train_module.save_checkpoint
 

@@ -3,6 +3,7 @@
 import ast
 import shutil
 import zipfile
+from collections import Counter
 
 import pytest
 
@@ -66,3 +67,10 @@ def test_a_wheel_built_from_the_sdist_holds_every_file(tmp_path):
         packed = {name for name in wheel.namelist() if name.startswith("tb_losscurves/")}
     files = (tmp_path / "tb_losscurves").rglob("*")
     assert packed == {file.relative_to(tmp_path).as_posix() for file in files if file.is_file()}
+
+
+def test_no_two_classes_share_a_name():
+    files = [file for part in MAY_IMPORT for file in (PACKAGE / part).rglob("*.py")]
+    trees = (ast.parse(file.read_text(encoding="utf-8")) for file in files)
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert names and [name for name, count in names.items() if count > 1] == []

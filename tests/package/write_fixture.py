@@ -1,4 +1,4 @@
-"""Wrote `stored/format-1`, which every later version must open. A new format gets a new folder beside it."""
+"""Wrote the runs in `stored/`, which every later version must open. A new format gets a new folder there."""
 
 import sys
 
@@ -6,6 +6,8 @@ import torch
 from torch.nn import functional
 
 from tb_losscurves import LossLogger
+from tb_losscurves.capture import recorder
+from tb_losscurves.writing import flow
 
 TARGETS = torch.tensor([0, 1, 2, 1])
 
@@ -27,7 +29,30 @@ def write_epoch(log, epoch, scores):
     log.end_epoch(epoch)
 
 
+def write_steps(folder):
+    """What format 2 adds: terms, steps, a monitor, several validations, and rows ahead of their epoch."""
+    weight = torch.zeros((), requires_grad=True)
+    optimizer, batches = (
+        torch.optim.SGD([weight], 0.0),
+        list(zip(logits(0).split(2), TARGETS.split(2), strict=True)),
+    )
+    with LossLogger(folder, metrics=["macro_f1"], monitor="macro_f1/val", figure_every=0) as log:
+        log.watch(), log.watch(optimizer)
+        for _ in range(2):
+            for x, y in log.track(batches, "train"):
+                (functional.cross_entropy(x + weight, y) + (weight + 1) ** 2).backward()
+                optimizer.step(), optimizer.zero_grad()
+                scores = torch.eye(3)[TARGETS] if log.step == 3 else logits(0)
+                log.add_batch("val", [float(log.step)] * 4, scores, TARGETS, ids=range(4))
+                log.end_phase("val")
+            log.end_epoch()
+
+
 def main(folder):
+    flow.STORE_ROWS = recorder.TICK_ROWS = 2
+    write_steps(f"{folder}/steps")
+    flow.STORE_ROWS = recorder.TICK_ROWS = 1000
+    folder = f"{folder}/epochs"
     options = {
         "hparams": {"lr": 0.1, "net": {"name": "tiny"}},
         "class_names": ["a", "b", "c"],

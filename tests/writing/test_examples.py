@@ -60,3 +60,16 @@ def test_loss_functions(tmp_path):
     assert calm.best("top1_error").value == bold.best("top1_error").value
     assert bold.best().value > 2 * calm.best().value
     assert "overfitting" in [finding.kind for finding in runs["overfitting"].diagnose()]
+
+
+def test_vae(tmp_path):
+    run_example("vae", tmp_path)
+    run = load_run(tmp_path / "runs/vae")
+    total, reconstruction, kl = (
+        run.curve(name, "val").values for name in ("loss", "loss.reconstruction", "loss.kl")
+    )
+    assert total == approx(reconstruction + kl) and total[-1] < total[0] / 2
+    samples = run.samples("train", 0)
+    assert samples.loss.tolist() == approx(
+        (samples["loss.reconstruction"] + samples["loss.kl"]).tolist(), rel=1e-5
+    )

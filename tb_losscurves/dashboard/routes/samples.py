@@ -32,6 +32,7 @@ def records(run: Run, phase: str) -> Answer:
     return {
         "epochs": np.column_stack([epochs[np.r_[0, breaks + 1]], epochs[np.r_[breaks, -1]]]).tolist(),
         "best": choose_epoch(run, phase, "best").epoch,
+        "unit": run.store.unit(phase),
         "kind": kind,
         "outputs": stored.outputs if kind else 0,
     }
@@ -125,8 +126,8 @@ def details(run: Run, phase: str, ids: list[str]) -> Answer:
 
 
 def _details(stored: Stored, texts: list[str]) -> Answer:
-    ids = stored.parse_ids(texts)
-    found: dict[str, Answer] = {text: {"id": text, "x": [], "y": []} for text in texts}
+    ids, unit = stored.parse_ids(texts), stored.store.unit(stored.phase)
+    found: dict[str, Answer] = {text: {"id": text, "unit": unit, "x": [], "y": []} for text in texts}
     tables = stored.store.tables(stored.phase, columns=["id", "epoch", "loss"], ids=ids)
     whole = [table for table in tables if table.num_columns == 3 and len(table)]
     if whole:

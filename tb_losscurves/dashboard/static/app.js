@@ -53,7 +53,7 @@ function firstSteps() {
     '            log.add_batch("train", losses, outputs, y)',
     "        log.end_epoch()",
   ];
-  const advice = "Check the folder given to --logdir, or log a run. It appears here after its first epoch.";
+  const advice = "Check the folder given to --logdir, or log a run. It appears here within seconds of its first batch.";
   return h("div.card.welcome", h("h2", "No runs with curves yet"), h("p", advice), h("pre", code.join("\n")));
 }
 

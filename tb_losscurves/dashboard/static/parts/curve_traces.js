@@ -111,7 +111,7 @@ export function markTraces(curves, look) {
   const best = points(
     (curve) => curve.best && [curve.best.x],
     (curve) => curve.best.y,
-    (curve) => `best epoch, ${look.describe(curve.best.y)}`,
+    (curve) => `best, ${look.describe(curve.best.y)}`,
   );
   const edge = { yaxis: "y2", cliponaxis: false };
   return [

@@ -1,7 +1,7 @@
 // Figures of per-sample losses in bins. The bins are the same for every run and epoch: four to a decade.
 
 import { axisTitle } from "./chart.js";
-import { clipped, count, literal, percent, short } from "./format.js";
+import { clipped, count, literal, percent, short, UNITS } from "./format.js";
 import { runColour, translucent } from "./theme.js";
 
 const PER_DECADE = 4;
@@ -38,13 +38,13 @@ export function binAxis(histograms) {
 
 const share = (histogram, bin) => (histogram.bins[bin] ?? 0) / histogram.total;
 const tip = (histogram, bin) =>
-  `Epoch ${histogram.epoch}, loss ${binName(bin)}<br><b>${count(histogram.bins[bin] ?? 0)}</b> samples (${percent(share(histogram, bin))})`;
+  `Loss ${binName(bin)}<br><b>${count(histogram.bins[bin] ?? 0)}</b> samples (${percent(share(histogram, bin))})`;
 
 export const largestShare = (histograms) =>
   Math.max(...histograms.map((histogram) => Math.max(...Object.values(histogram.bins)) / histogram.total));
 
 /** Epochs across, loss upwards. The shade is the square root of the share, so that thin tails show. */
-export function heatmapFigure({ phase, epoch }, histograms, { bins, axis }, top, selected, colours) {
+export function heatmapFigure({ phase, epoch, unit }, histograms, { bins, axis }, top, selected, colours) {
   const epochs = histograms.map((histogram) => histogram.epoch);
   const grid = (cell) =>
     bins.map((bin) => histograms.map((histogram) => (histogram.bins[bin] ? cell(histogram, bin) : null)));
@@ -53,7 +53,7 @@ export function heatmapFigure({ phase, epoch }, histograms, { bins, axis }, top,
     type: "heatmap",
     x: epochs,
     z: grid((histogram, bin) => Math.sqrt(share(histogram, bin))),
-    text: grid(tip),
+    text: grid((histogram, bin) => `${UNITS[unit]} ${histogram.epoch}<br>${tip(histogram, bin)}`),
     customdata: grid((_, bin) => bin),
     zmin: 0,
     zmax: Math.sqrt(top),
@@ -77,7 +77,7 @@ export function heatmapFigure({ phase, epoch }, histograms, { bins, axis }, top,
   const shapes = [{ ...column, yref: "paper", y0: 0, y1: 1, line: { color: colours.muted, width: 1, dash: "dot" } }];
   const place = selected === null ? -1 : bins.indexOf(selected);
   if (place >= 0) shapes.push({ ...column, y0: place - 0.5, y1: place + 0.5, line: { color: colours.ink, width: 2 } });
-  const xaxis = { title: axisTitle("Epoch"), showgrid: false, ...(epochs.at(-1) < 8 && { dtick: 1 }) };
+  const xaxis = { title: axisTitle(UNITS[unit]), showgrid: false, ...(epochs.at(-1) < 8 && { dtick: 1 }) };
   return {
     data: [trace],
     layout: { xaxis, yaxis: { ...axis, showgrid: false }, shapes, uirevision: `${phase} ${bins[0]}` },

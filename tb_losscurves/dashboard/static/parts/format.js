@@ -56,3 +56,6 @@ export function clipped(text, length) {
 
 /** Plotly reads tags, entities and %{...} in its strings. Every name passes through here on its way in. */
 export const literal = (text) => String(text).replace(/[&<>%$]/g, (letter) => `&#${letter.charCodeAt(0)};`);
+
+/** What a run's sample records are numbered by. A run without epochs counts its passes over the data. */
+export const UNITS = { epoch: "Epoch", pass: "Pass" };

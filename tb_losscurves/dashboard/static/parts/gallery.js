@@ -3,7 +3,7 @@
 import { axisTitle, Chart, LOG_AXIS, spansDecades } from "./chart.js";
 import { button, pager } from "./controls.js";
 import { fill, h, notice, Slot, svg } from "./dom.js";
-import { clipped, literal, number } from "./format.js";
+import { clipped, literal, number, UNITS } from "./format.js";
 import { ask, resting } from "./source.js";
 import { runColour } from "./theme.js";
 
@@ -99,7 +99,7 @@ function historyFigure(details, colours) {
   const losses = details.flatMap(({ y }) => y).filter((loss) => loss !== null);
   const wide = spansDecades(losses);
   const layout = {
-    xaxis: { title: axisTitle("Epoch") },
+    xaxis: { title: axisTitle(UNITS[details[0]?.unit ?? "epoch"]) },
     yaxis: { title: axisTitle("Loss"), hoverformat: ".4~g", ...(wide && LOG_AXIS) },
     hovermode: "x unified",
     showlegend: true,

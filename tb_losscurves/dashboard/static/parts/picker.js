@@ -2,7 +2,7 @@
 
 import { adder, button, field, segments, slider } from "./controls.js";
 import { fill, h, notice, Slot, swatch } from "./dom.js";
-import { clipped } from "./format.js";
+import { clipped, UNITS } from "./format.js";
 import { firstPair, phasesInRole, runsWithSamples } from "./selection.js";
 import { ask } from "./source.js";
 import { pick, set, state } from "./state.js";
@@ -12,7 +12,7 @@ const SIDE_BY_SIDE = 3;
 
 export const NO_SAMPLES =
   "None of these runs has per-sample records. To get them, log with tb_losscurves.LossLogger in place of " +
-  "SummaryWriter, and call log.add_batch(phase, losses, outputs, targets) or log.watch(criterion).";
+  "SummaryWriter, and call log.add_batch(phase, losses, outputs, targets) or log.watch().";
 
 /** The server sends a run's epochs as spans of consecutive numbers. */
 const expand = (spans) =>
@@ -27,7 +27,7 @@ async function describe({ name: run, data }, phase, wanted) {
       { best: records.best, last: epochs.at(-1) }[wanted] ?? epochs.findLast((each) => each <= wanted) ?? epochs[0];
     return { ...records, run, data, phase, epochs, epoch };
   } catch (error) {
-    return { run, phase, epochs: [], error };
+    return { run, phase, epochs: [], unit: "epoch", error };
   }
 }
 
@@ -41,9 +41,11 @@ export const askAbout = ({ run, phase, error }, route, params = {}) =>
  */
 export function sideBySideView(name, { preferredPhase, cleared, content, draw }) {
   const change = (changes) => set({ page: 0, ...changes }, state[name]);
-  const epochSlider = slider("Epoch", (epoch) => change({ epoch }));
+  const sliders = Object.fromEntries(
+    Object.entries(UNITS).map(([unit, label]) => [unit, slider(label, (epoch) => change({ epoch }))]),
+  );
   const [runTools, epochTools] = [h("div.tools"), h("div.tools")];
-  const bar = h("div.picker", runTools, epochSlider.element, epochTools);
+  const bar = h("div.picker", runTools, sliders.epoch.element, epochTools);
   const body = new Slot("div.view");
   const element = h("div.view");
 
@@ -89,6 +91,8 @@ export function sideBySideView(name, { preferredPhase, cleared, content, draw })
       const usable = panels.filter((panel) => !panel.error);
       const focus = usable.find((panel) => panel.run === chosen.focus) ?? usable[0] ?? panels[0];
       const epochs = [...new Set(panels.flatMap((panel) => panel.epochs))].sort((a, b) => a - b);
+      const epochSlider = sliders[focus.unit];
+      if (!bar.contains(epochSlider.element)) bar.children[1].replaceWith(epochSlider.element);
       epochSlider.update(epochs, pick(epochs, chosen.epoch === "last" ? epochs.at(-1) : chosen.epoch, focus.epoch));
       draw(panels, focus);
       return content;
@@ -109,4 +113,4 @@ export function originOf({ run, data, phase }, panels) {
   return { runs: [run, ...alike.map((panel) => panel.run)], phase };
 }
 
-export const panelTitle = ({ run, epoch }) => (epoch == null ? run : `${run}, epoch ${epoch}`);
+export const panelTitle = ({ run, epoch, unit }) => (epoch == null ? run : `${run}, ${unit} ${epoch}`);

@@ -207,8 +207,8 @@ export function compareView() {
       segments(
         "Epoch",
         [
-          ["best", "Best epochs"],
-          ["last", "Latest epochs"],
+          ["best", "Best"],
+          ["last", "Latest"],
         ],
         chosen.at,
         (at) => change({ at }),

@@ -145,7 +145,7 @@ export function curvesView() {
         "span.styles",
         listed.map(phaseKey),
         adder("Add phase", unlisted, (phase) => change({ phases: [...phases, phase] })),
-        !grouped && h("span.key", "● best epoch"),
+        !grouped && h("span.key", "● best"),
       ),
     );
 

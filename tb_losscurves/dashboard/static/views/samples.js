@@ -79,7 +79,7 @@ export function samplesView() {
         caption: histograms.map(shareNote),
       };
     };
-    bars.label(epochs.length ? `Loss at epoch ${epochs.join(" and ")}` : "Loss at one epoch");
+    bars.label(epochs.length ? `Loss at ${focus.unit} ${epochs.join(" and ")}` : "Loss at one epoch");
     const histogram = atEpoch[panels.indexOf(focus)];
     const allBars = Promise.all([answered(atEpoch), everyRun, histogram]).then(([now, all]) => [...now, ...all]);
     bars.show(allBars, barFigure, [runs, bin, runs.map((run) => runColour(run))]);
@@ -99,7 +99,7 @@ export function samplesView() {
       },
       () => fill(binMenu),
     );
-    const when = focus.error ? "" : ` at epoch ${focus.epoch}`;
+    const when = focus.error ? "" : ` at ${focus.unit} ${focus.epoch}`;
     gallery.show({
       title: (bin ? `Samples with loss ${binName(bin)}` : "Hardest samples") + when,
       controls: [focusSwitch(panels, focus, change), binMenu],

@@ -14,7 +14,7 @@ from tb_losscurves.format.spellings import TRAIN
 from tb_losscurves.writing.run_output import RunOutput
 
 
-class LiveCurves:
+class StepCurves:
     def __init__(self, output: RunOutput, is_one_of_several: bool) -> None:
         self._output, self._is_one_of_several = output, is_one_of_several
         self._unfinished: dict[str, LossSums] = {}  # steps that may get more batches
@@ -29,13 +29,13 @@ class LiveCurves:
         merged = LossSums.merge(sums)
         if not (is_finished := merged.steps <= finished).all():
             self._unfinished[phase], merged = merged.take(~is_finished), merged.take(is_finished)
-        self.write(phase, merged, is_exact=not self._is_one_of_several)
+        self._write(phase, merged, is_exact=not self._is_one_of_several)
 
     def add_evaluation(self, phase: str, step: int, sums: LossSums) -> None:
         """This rank's share of one."""
-        self.write(phase, replace(sums, steps=np.array([step])), is_exact=False)
+        self._write(phase, replace(sums, steps=np.array([step])), is_exact=False)
 
-    def write(self, phase: str, sums: LossSums, is_exact: bool) -> None:
+    def _write(self, phase: str, sums: LossSums, is_exact: bool) -> None:
         with np.errstate(all="ignore"):
             curves = sums.compute()
         for metric, (steps, values) in curves.items():

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench check-gpu
 
 demo: .venv/installed-examples
 	$(BIN)/python examples/linear_regression.py
@@ -18,6 +18,9 @@ lint: .venv/installed-test
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+check-gpu: .venv/installed-examples
+	$(BIN)/python -m benchmarks.check_gpu
 
 .venv/installed-%: setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

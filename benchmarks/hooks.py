@@ -40,10 +40,10 @@ class ReadyBatches:
         return next(self._batches)
 
 
-def added_by(
+def three_loops(
     folder: Path, loader: DataLoader, criterion: nn.Module, rival: Callable[[], None]
 ) -> list[float]:
-    """Seconds a batch that the hooks and the rival loop each add to the bare one, with storage and live curves."""
+    """Seconds a batch of the bare loop, of ours with storage and live curves, and of the rival."""
     log = LossLogger(tempfile.mkdtemp(dir=folder))
 
     def bare() -> None:
@@ -62,7 +62,7 @@ def added_by(
 
     base, mine, theirs = side_by_side(bare, ours, rival, rounds=7)
     log.close()
-    return [(mine / EPOCHS_A_TURN - base) / len(loader), (theirs - base) / len(loader)]
+    return [seconds / len(loader) for seconds in (base, mine / EPOCHS_A_TURN, theirs)]
 
 
 def per_batch(folder: Path, rows: int, classes: int, count: int = 1000) -> None:
@@ -82,8 +82,10 @@ def per_batch(folder: Path, rows: int, classes: int, count: int = 1000) -> None:
             accuracy.update((logits, targets))
         loss.compute(), accuracy.compute()
 
-    mine, theirs = added_by(folder, loader, criterion, with_ignite)
-    report(f"`watch` + `track`, {rows}×{classes}", mine, "Ignite's `Loss` + `Accuracy`", theirs, 2)
+    base, mine, theirs = three_loops(folder, loader, criterion, with_ignite)
+    report(
+        f"`watch` + `track`, {rows}×{classes}", mine - base, "Ignite's `Loss` + `Accuracy`", theirs - base, 2
+    )
 
 
 def elementwise(folder: Path, kind: type[nn.Module], rows: int, width: int, count: int = 1000) -> None:
@@ -103,7 +105,7 @@ def elementwise(folder: Path, kind: type[nn.Module], rows: int, width: int, coun
             kept.append(losses.detach())
         torch.cat(kept).mean().item()
 
-    mine, theirs = added_by(folder, loader, kind(), rewritten)
+    _, mine, theirs = three_loops(folder, loader, kind(), rewritten)
     report(
         f"Hooks on `{kind.__name__}`, {rows}×{width}", mine, 'the loop with `reduction="none"`', theirs, 0.9
     )

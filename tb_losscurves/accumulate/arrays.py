@@ -96,7 +96,7 @@ def to_host(array: Array) -> Any:
 
 
 def _widest_float(device: torch.device) -> torch.dtype:
-    return torch.float32 if device.type == "mps" else torch.float64
+    return torch.float64 if device.type in ("cpu", "cuda") else torch.float32
 
 
 def namespace(array: Array) -> Any:
@@ -126,11 +126,12 @@ def as_float(array: Array, copy: bool = False) -> Array:
     return cast(array, float_name(array), copy)
 
 
-def row_sums(array: Array) -> Array:
+def row_sums(array: Array, widest: bool = False) -> Array:
+    """On a device, a sum in a wider type would first copy all of the array into that type."""
     rows = array.reshape(len(array), -1)
     if isinstance(rows, np.ndarray):  # up to twice as fast as `sum` on short rows
         return np.einsum("ij->i", rows, dtype=np.float64, casting="same_kind")
-    return rows.sum(1, dtype=_widest_float(rows.device))
+    return rows.sum(1, dtype=_widest_float(rows.device) if widest else getattr(torch, float_name(rows)))
 
 
 def row_counts(flags: Array) -> Array:
@@ -184,9 +185,15 @@ def filled(value: float, count: int, like: Array) -> Array:
     return like.new_full((count,), value, dtype=torch.float32)
 
 
-def strike_out(scores: Array, places: Array) -> None:
-    """Set the scores at these flat positions to minus infinity."""
-    if isinstance(scores, np.ndarray):
-        scores.put(places, -np.inf)
-    else:  # indexed assignment of a number would wait for the device
-        scores.view(-1).index_fill_(0, places, -torch.inf)
+def strongest_rivals(scores: Array, targets: Array) -> tuple[Array, Array]:
+    """Each row's best class other than its target, and the target's lead over it. Overwrites a NumPy array."""
+    if isinstance(scores, Tensor):
+        own, (best, classes) = scores.gather(1, targets[:, None])[:, 0], scores.topk(min(2, scores.shape[1]))
+        is_first = classes[:, 0] == targets
+        rivals, theirs = (torch.where(is_first, each[:, -1], each[:, 0]) for each in (classes, best))
+        return rivals, as_float(own) - as_float(theirs)
+    flat, starts = scores.reshape(-1), arange(len(scores), scores) * scores.shape[1]
+    own = flat[starts + targets]
+    flat[starts + targets] = -np.inf
+    rivals = scores.argmax(1)
+    return rivals, as_float(own) - as_float(flat[starts + rivals])

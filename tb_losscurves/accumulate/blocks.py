@@ -31,6 +31,7 @@ class Piece:
     real_rows: int | None = None  # where the rest pad the ranks to equal lengths
     step: int = 0
     trained: Mix | None = None  # the latest training batch's
+    asides: Sequence[Term] = ()  # losses that only get a curve
 
     def layout(self) -> tuple:
         """Equal for pieces that can share a block."""
@@ -38,7 +39,14 @@ class Piece:
         mix: Any = self.mix
         if mix is None or mix.totals:
             mix = (self.names, id(self.trained)) if mix is None else mix.layout
-        return plans, self.rows, type(self.ids), self.total is None, mix
+        return (
+            plans,
+            self.rows,
+            type(self.ids),
+            self.total is None,
+            mix,
+            self.asides and [t.name for t in self.asides],
+        )
 
 
 class Block:
@@ -66,6 +74,8 @@ class Block:
             moving["factor", place] = arrays.stack_numbers([role.factor for role in roles])
         for place, totals in enumerate(zip(*[mix.totals for mix in mixes], strict=True)):
             moving["total", place] = arrays.stack_numbers([total.value for total in totals])
+        for place, asides in enumerate(zip(*[piece.asides for piece in pieces], strict=True)):
+            moving["aside", place] = arrays.concatenate([aside.batch.losses.reshape(1) for aside in asides])
         if first.total is not None:
             moving["total"] = arrays.stack_numbers([piece.total for piece in pieces])
         if first.ids is not None:
@@ -100,6 +110,10 @@ class Block:
         makeup = mix.makeup if first.total is None else mix.makeup._replace(holds=None)
         if len(terms) > 1 and sum(bool(term.name) for term in terms) > 1:
             makeup = makeup._replace(shows_terms=True)
+        for place, aside in enumerate(first.asides):
+            if all(term.name != aside.name for term in terms):
+                terms.append(TermRows(aside.name, host["aside", place].repeat(first.rows), None, 0.0, False))
+                makeup = makeup._replace(shows_terms=True)
         rows = Rows(self._task, columns, terms, makeup)
         if weights is not None and not weights.all():
             # A sample is ignored only if each of its own terms ignores it.

@@ -36,10 +36,11 @@ class Window:
 
     longest: list[int]  # one number, shared by all of a logger's windows, since an epoch's last may be short
     batches: int = 0
+    rows: int = 0
     is_closed: bool = False
 
-    def add_batch(self) -> None:
-        self.batches += 1
+    def add_batch(self, rows: int) -> None:
+        self.batches, self.rows = self.batches + 1, self.rows + rows
         self.longest[0] = max(self.longest[0], self.batches)
 
 
@@ -48,7 +49,8 @@ class Scale(NamedTuple):
 
     divisors: tuple[float, ...]  # outermost first
     window: Window
-    summed_rows: int | None  # the batch size, where the terms are sums over the batch
+    rows: int
+    is_summed: bool  # the terms are sums over the batch
     shared_by: int = (
         0  # ranks, where a framework says that each batch's loss is its share of the whole step's
     )
@@ -61,11 +63,11 @@ class Scale(NamedTuple):
     @property
     def value(self) -> float:
         if self.shared_by:
-            return self.shared_by * self.window.batches
+            return self.shared_by * self.window.rows / self.rows
         counts = (self.window.batches, *self.window.longest)
         found = next((d for d in self.divisors if any(isclose(d, n, rel_tol=1e-6) for n in counts)), None)
         is_normalised = len(self.divisors) > (found is not None)
-        return (found or 1) / (1 if is_normalised else self.summed_rows or 1)
+        return (found or 1) / (self.rows if self.is_summed and not is_normalised else 1)
 
 
 class Makeup(NamedTuple):

@@ -13,6 +13,7 @@ class Share:
     step: int
     rows: list[Rows]
     trains: bool = False
+    rank: int = 0
     first_step: int = 0
     lap: int = 0  # counts the trips through a loader, while a run has no epochs
     is_whole: bool = True  # False where earlier rows of the pass have gone ahead

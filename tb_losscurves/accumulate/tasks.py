@@ -36,7 +36,7 @@ class Task:
     soft: bool = False  # the targets have a class dimension too
 
     description: ClassVar[str] = "no predictions"
-    overwrites_outputs: ClassVar[bool] = False
+    is_elementwise: ClassVar[bool] = False  # reducing it makes arrays as large as the outputs
 
     def reduce(self, batch: Batch) -> Predictions:
         targets = batch.targets
@@ -93,24 +93,18 @@ class Scores(Labels):
     """A score for each class, against one class a sample."""
 
     description = "scores"
-    overwrites_outputs = True
 
     def reduce(self, batch: Batch) -> Predictions:
         scores = batch.outputs if arrays.is_float(batch.outputs) else as_float(batch.outputs)
         target = as_float(batch.targets).argmax(1) if self.soft else cast(batch.targets.reshape(-1), "int64")
         columns = {"_scores": as_float(scores, copy=True)} if "auc" in self.hints.metrics else {}
-        starts = arrays.arange(len(scores), scores) * scores.shape[1]
-        places = (
-            starts + target % scores.shape[1]
-        )  # ignored and impossible targets are sorted out on the host
-        flat = scores.reshape(-1)
-        own = flat[places]
+        possible = target % scores.shape[1]  # ignored and impossible targets are sorted out on the host
         if "top5_error" in self.hints.metrics:
-            columns["_beyond_five"] = row_counts(~(scores <= own[:, None])) >= 5
-        arrays.strike_out(scores, places)
-        rival = scores.argmax(1)
-        margin = cast(as_float(own) - as_float(flat[starts + rival]), "float32")
-        columns.update(target=cast(target, "int32"), rival=cast(rival, "int32"), margin=margin)
+            columns["_beyond_five"] = row_counts(~(scores <= arrays.pick(scores, possible[:, None], 1))) >= 5
+        rival, margin = arrays.strongest_rivals(scores, possible)
+        columns.update(
+            target=cast(target, "int32"), rival=cast(rival, "int32"), margin=cast(margin, "float32")
+        )
         return Predictions(columns)
 
     def predict(self, columns: Columns, are_logits: bool) -> Statistics:
@@ -164,6 +158,7 @@ class Values(Task):
     """Regression, or a task that was not told."""
 
     description = "values"
+    is_elementwise = True
 
     def reduce(self, batch: Batch) -> Predictions:
         rows, dtype = len(batch.outputs), arrays.float_name(batch.outputs)
@@ -175,7 +170,8 @@ class Values(Task):
         targets, outputs, columns = batch.targets.reshape(-1), batch.outputs.reshape(-1), {}
         if self.wants(OF_VALUES):
             sums = [
-                row_sums(part.reshape(rows, -1)) for part in _moments(as_float(targets), as_float(outputs))
+                row_sums(part.reshape(rows, -1), widest=True)
+                for part in _moments(as_float(targets), as_float(outputs))
             ]
             columns["_moments"] = namespace(targets).stack(sums, 1)
         return Predictions(columns, pairs=(targets, outputs))
@@ -244,6 +240,7 @@ class DenseBinary(Task):
     """Several yes-or-no targets a sample. Unless told, scores are counted both as logits and as probabilities."""
 
     description = "dense binary scores"
+    is_elementwise = True
 
     def reduce(self, batch: Batch) -> Predictions:
         rows, xp, told = len(batch.outputs), namespace(batch.outputs), self.hints.from_logits

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from tb_losscurves.accumulate import arrays
 from tb_losscurves.accumulate.arrays import Array, as_float, cast, namespace, row_sums
@@ -21,13 +22,14 @@ from tb_losscurves.accumulate.shapes import (
     with_batch_dimension,
 )
 from tb_losscurves.accumulate.task_choice import choose_task
-from tb_losscurves.accumulate.tasks import Task
+from tb_losscurves.accumulate.tasks import Scores, Task
 from tb_losscurves.format.record import Columns
 
 HOST_BYTES = 1 << 20  # this much stays in the processor's caches
 DEVICE_BYTES = 1 << 23  # this much makes kernel launches cheap beside their work
 _REMEMBERED_PLANS = 256
 _PAIRS_OF_A_BATCH = 1 << 15
+_DEVICE_SLICES = 16
 
 Recipe = Callable[[Any, Any], Any]  # unreduced losses from outputs and targets
 
@@ -84,9 +86,18 @@ class Planner:
         self.plans[key] = plan
 
     def term(
-        self, name: str, batch: Batch, hints: Hints, samples: int | None, ids: int | None = None
+        self,
+        name: str,
+        batch: Batch,
+        hints: Hints,
+        samples: int | None,
+        ids: int | None = None,
+        recipe: Recipe | None = None,
     ) -> Term:
-        """Raises if the shapes make no sense. `samples` is how many the loader delivered."""
+        """Raises if the shapes make no sense. `samples` is how many the loader delivered.
+
+        With a `recipe`, the batch's losses only show their shape, and are worked out when they are needed.
+        """
         losses, outputs, targets, weights = batch
         key = (
             hints,
@@ -100,12 +111,14 @@ class Planner:
         )
         if (plan := self.plans.get(key)) is None:
             if (reshaped := with_batch_dimension(batch)) is not batch:
-                return self.term(name, reshaped, hints, samples, ids)
+                return self.term(name, reshaped, hints, samples, ids, recipe)
             self.remember(key, plan := self._plan(batch, hints, samples, ids))
         if plan.can_wait:
+            if recipe is not None:
+                batch = _worked_out(batch, recipe)
             copy = np.ndarray.copy if type(losses) is np.ndarray else arrays.copy_of
             return Term(name, plan, Batch._make([None if array is None else copy(array) for array in batch]))
-        return Term(name, plan, Batch(None, None, targets), _reduce_in_slices(plan, batch))
+        return Term(name, plan, Batch(None, None, targets), _reduce_in_slices(plan, batch, recipe))
 
     def _plan(self, batch: Batch, hints: Hints, samples: int | None, ids: int | None) -> Plan:
         rows, positions = count_rows(batch, ids, samples), 1
@@ -146,28 +159,38 @@ def reduce_terms(terms: Sequence[Term], with_predictions: bool) -> Reduced:
     return _reduce(plan, batch, plan.rows, with_predictions)
 
 
-def _reduce_in_slices(plan: Plan, batch: Batch) -> Reduced:
-    """A large term is reduced at once, without copying more than a part of it."""
-    losses, outputs, targets, weights = batch
-    losses = losses.reshape(1) if plan.are_means else losses
-    if not plan.task.overwrites_outputs:
-        columns, pairs, _ = _reduce(plan, Batch(losses, outputs, targets, weights), plan.rows)
-        if pairs is None:
-            return Reduced(columns)
-        kept_targets, kept_predictions = spread(pairs, min(len(pairs[0]), _PAIRS_OF_A_BATCH), 0)
-        return Reduced(columns, (kept_targets, kept_predictions), len(pairs[0]) <= _PAIRS_OF_A_BATCH)
-    slices = plan.fill if isinstance(outputs, np.ndarray) else min(plan.fill, 4)
-    step, parts = max(1, round(plan.rows / max(slices, 1))), []
-    for start in range(0, plan.rows, step):
-        rows = slice(start, start + step)
+def _reduce_in_slices(plan: Plan, batch: Batch, recipe: Recipe | None) -> Reduced:
+    """A large term is reduced at once, and only a slice of it at a time takes more memory."""
+    on_host = isinstance(batch.outputs, np.ndarray)
+    overwrites = on_host and isinstance(plan.task, Scores)
+    is_sliced = (overwrites or plan.task.is_elementwise) and plan.positions == 1
+    step = max(1, round(plan.rows / (plan.fill if on_host else _DEVICE_SLICES)))
+    parts = []
+    for start in range(0, plan.rows, step) if is_sliced else [0]:
         part = Batch(
-            losses if plan.are_means else losses[rows],
-            arrays.copy_of(outputs[rows]),
-            targets[rows],
-            None if weights is None else weights[rows],
+            *[a[start : start + step] if is_sliced and a is not None and a.ndim else a for a in batch]
         )
-        parts.append(_reduce(plan, part, len(part.outputs)))
+        if recipe is not None:
+            part = _worked_out(part, recipe)
+        if overwrites:
+            part = part._replace(outputs=part.outputs.copy())
+        rows = len(part.outputs) if is_sliced else plan.rows
+        columns, pairs, _ = _reduce(
+            plan, part._replace(losses=part.losses.reshape(1)) if plan.are_means else part, rows
+        )
+        parts.append(Reduced(columns) if pairs is None else _with_sample_of(pairs, columns, rows / plan.rows))
     return _joined(parts)
+
+
+def _worked_out(batch: Batch, recipe: Recipe) -> Batch:
+    losses = recipe(torch.as_tensor(batch.outputs), torch.as_tensor(batch.targets))
+    return batch._replace(losses=arrays.as_array(losses, "losses"))
+
+
+def _with_sample_of(pairs: tuple[Array, Array], columns: Columns, share: float) -> Reduced:
+    count = min(len(pairs[0]), ceil(_PAIRS_OF_A_BATCH * share))
+    targets, predictions = spread(pairs, count, 0)
+    return Reduced(columns, (targets, predictions), count == len(pairs[0]))
 
 
 def _joined(parts: Sequence[Reduced]) -> Reduced:

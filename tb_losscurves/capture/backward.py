@@ -22,7 +22,11 @@ def begin_backward(
         return []
     try:
         roots = [roots] if isinstance(roots, Tensor) else roots if isinstance(roots, list | tuple) else []
-        return [_read(recorder, batch, root, caller) for root in roots if root.grad_fn is not None]
+        return [
+            _read(recorder, batch, root, caller)
+            for root in roots
+            if root.grad_fn is not None and not recorder.is_captured(root)
+        ]
     except Exception as error:
         batch.problem = batch.problem or str(error).rstrip(".") or type(error).__name__
         return []

@@ -12,6 +12,7 @@ from tb_losscurves.capture.torch_private import saved_log_softmax
 
 cross_entropy, nll_loss = unwatched(functional.cross_entropy), unwatched(functional.nll_loss)
 _HOST_CHUNK, _DEVICE_CHUNK = 1 << 20, 1 << 23  # elements
+_MOST_DEVICE_CHUNKS = 16
 
 
 class Settings(NamedTuple):
@@ -24,7 +25,8 @@ def cross_entropy_by_position(loss: Tensor, logits: Tensor, targets: Tensor, set
     log_probabilities = saved_log_softmax(loss.grad_fn, logits)
     if log_probabilities is not None:
         return from_log_probabilities(log_probabilities, targets, settings)
-    rows = max(1, (_HOST_CHUNK if logits.is_cpu else _DEVICE_CHUNK) * len(logits) // logits.numel())
+    elements = _HOST_CHUNK if logits.is_cpu else max(_DEVICE_CHUNK, logits.numel() // _MOST_DEVICE_CHUNKS)
+    rows = max(1, elements * len(logits) // logits.numel())
     options: dict[str, Any] = {**settings._asdict(), "reduction": "none"}
     if rows >= len(logits):
         return cross_entropy(logits, targets, **options)

@@ -91,12 +91,18 @@ class KnownLoss:
                 return Term(self.name, plan, kept, None, result.grad_fn, plan.reduction, result.numel())
 
         given = self.arguments(args, kwargs)
+        recipe, hints = None if is_sharded(result) else self._recipe(given), self._hints(given, told)
         with torch.no_grad():
-            batch, hints = self._unreduced(given, result), self._hints(given, told)
-            term = term_of(self.name, batch, hints, planner, samples)
+            if recipe is not None and self.hints is not _CLASSES and not result.ndim:
+                outputs, targets = (given[name] for name in self._names[:2])
+                term = planner.term(
+                    self.name, as_batch(outputs, outputs, targets), hints, samples, recipe=recipe
+                )
+            else:
+                term = term_of(self.name, self._unreduced(given, result), hints, planner, samples)
         term.node, term.elements = result.grad_fn, result.numel()
         term.reduction = "mean" if given["reduction"] == "batchmean" else given["reduction"]
-        if key is not None and term.plan.can_wait and (recipe := self._recipe(given, batch)):
+        if key is not None and term.plan.can_wait and recipe is not None and args[0].dtype is torch.float32:
             planner.remember(key, replace(term.plan, recipe=recipe, reduction=term.reduction))
             return self.term(
                 args, kwargs, result, planner, told, samples
@@ -109,11 +115,11 @@ class KnownLoss:
         kept = saved_log_softmax(result.grad_fn, outputs)
         return outputs.detach().log_softmax(1) if kept is None else kept
 
-    def _recipe(self, given: dict[str, Any], batch: Batch) -> Recipe | None:
+    def _recipe(self, given: dict[str, Any]) -> Recipe | None:
         """For a call that has only outputs, targets and plain settings."""
         settings = {name: value for name, value in given.items() if name not in self._names[:2]}
-        outputs, targets = batch.outputs, batch.targets
-        if outputs is None or outputs.dtype is not torch.float32 or self.name == "kl_div":
+        outputs, targets = (given[name] for name in self._names[:2])
+        if self.hints is _NO_PREDICTION or self.name == "kl_div":
             return None
         if any(isinstance(value, Tensor) for value in settings.values()) or not outputs.ndim:
             return None

@@ -35,9 +35,8 @@ class Lap:
         """In the batch that is being worked on."""
         return self._batch is not None and self._batch.has_a_loss
 
-    def begin_batch(self, content: Any) -> OpenBatch:
+    def begin_batch(self, content: Any, origin: Origin) -> OpenBatch:
         self.batches += 1
-        origin = Origin() if self.tap is None else self.tap.next_origin()
         self._batch = self._recorder.enter(self, content, origin)
         return self._batch
 

@@ -36,6 +36,7 @@ class OpenBatch:
     terms: list[Term] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)
     given: list[Piece] = field(default_factory=list)  # through add_batch
+    asides: dict[str, Term] = field(default_factory=dict)  # losses that only get a curve
     total: Any = None  # a lone number given to add_batch
     problem: str | None = None  # why a loss could not be read
     size: int | None = None
@@ -49,6 +50,7 @@ class OpenBatch:
 
     def clear(self) -> None:
         self.terms, self.backwards, self.given, self.total, self.problem = [], [], [], None, None
+        self.asides = {}
 
     @property
     def is_a_step(self) -> bool:

@@ -103,6 +103,8 @@ class Optimizers:
         if not self.takes_values or self._spent > _FREE_SECONDS + _SHARE_OF_TIME * (start - self._began):
             return None
         try:
+            if self._recorder.is_captured(optimizer.param_groups[0]["params"][0]):
+                return None
             return _gradient_norm(optimizer)
         except RuntimeError:  # such as a layout or a device that has no norm
             return None

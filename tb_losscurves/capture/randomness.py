@@ -23,8 +23,11 @@ def generators_restored(*owners: Any) -> Iterator[None]:
         partial(torch.set_rng_state, torch.get_rng_state()),
         *_held_generators(owners, _SEARCH_DEPTH, set()),
     ]
-    if torch.cuda.is_initialized():
-        restorers.append(partial(torch.cuda.set_rng_state, torch.cuda.get_rng_state()))
+    for backend in (torch.cuda, torch.xpu):
+        if backend.is_initialized():
+            restorers.append(partial(backend.set_rng_state_all, backend.get_rng_state_all()))
+    if torch.backends.mps.is_available():
+        restorers.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
     try:
         yield
     finally:

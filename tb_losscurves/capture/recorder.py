@@ -5,6 +5,8 @@ import threading
 import time
 from typing import Any
 
+import torch
+
 from tb_losscurves.accumulate.blocks import Piece
 from tb_losscurves.accumulate.mix import Mix
 from tb_losscurves.accumulate.rows import Rows
@@ -89,6 +91,16 @@ class Recorder:
             self.say_once(
                 f"No loss was seen in a pass over {phase!r}. {self.advice.replace('PHASE', repr(phase))}"
             )
+
+    def is_captured(self, tensor: Any) -> bool:
+        """Whether a CUDA graph is recording it, in which case the logger adds nothing to that graph."""
+        if not (getattr(tensor, "is_cuda", False) and torch.cuda.is_current_stream_capturing()):
+            return False
+        self.say_once(
+            "A loss is being captured in a CUDA graph, whose replays no hook can see. After each replay, call "
+            "log.add_batch(phase, loss) with the graph's loss."
+        )
+        return True
 
     def tracked(self) -> OpenBatch | None:
         """The batch that this thread was given last, which a loss is taken to belong to."""

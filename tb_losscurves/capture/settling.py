@@ -15,6 +15,13 @@ _PLAIN, _RIVALS = Makeup(), Makeup(shows_terms=True, has_rivals=True)
 
 
 def settle(batch: OpenBatch, names_optimizers: bool) -> list[Piece]:
+    pieces = _pieces(batch, names_optimizers)
+    if batch.asides and len(pieces) == 1:
+        pieces[0].asides = list(batch.asides.values())
+    return pieces
+
+
+def _pieces(batch: OpenBatch, names_optimizers: bool) -> list[Piece]:
     """`add_batch` has the last word, then the graph, and then the calls that were seen."""
     if not batch.given and batch.total is None:
         return _from_hooks(batch, names_optimizers)
@@ -108,15 +115,16 @@ def _from_graphs(batch: OpenBatch, names_optimizers: bool) -> list[Piece]:
 def _combined(backwards: list[Backward], size: int | None, names_optimizers: bool, shared_by: int) -> Piece:
     """The losses of one update add up, and an optimizer's several updates are averaged."""
     first = backwards[0]
-    first.window.add_batch()
     if len(backwards) == 1 and not names_optimizers and first.reading.is_lone_term:
         (term,) = first.terms
+        first.window.add_batch(term.plan.rows)
         # A class loss is per position, such as a token, however it was reduced.
         as_sum = _is_a_sum(term, first.reading) and term.plan.task.hints.task != "multiclass"
         return Piece(first.terms, term.plan.rows, lone(term.name, as_sum))
 
     terms = [term for backward in backwards for term in backward.terms]
     order, rows = _lead_first(terms, size)
+    first.window.add_batch(rows)
     roles, totals, is_summed = [], [], True
     for place, backward in enumerate(backwards):
         reading, whole = backward.reading, backward.optimizer if names_optimizers else ""
@@ -130,9 +138,7 @@ def _combined(backwards: list[Backward], size: int | None, names_optimizers: boo
         is_summed &= reading.is_summed
     # A sum that is multiplied by a small weight is still a sum.
     reciprocals = [each for each in first.reading.reciprocals if not is_summed or each == rows]
-    scale = Scale(
-        (*first.reading.divisors, *reciprocals), first.window, rows if is_summed else None, shared_by
-    )
+    scale = Scale((*first.reading.divisors, *reciprocals), first.window, rows, is_summed, shared_by)
     mix = Mix(
         tuple([roles[place] for place in order]),
         tuple(totals),

@@ -107,7 +107,7 @@ class TrackedPass(Generic[Item]):
         except BaseException:
             tap.skip_failed_batch(self._wrapped)
             raise
-        lap.begin_batch(content)
+        lap.begin_batch(content, tap.next_origin())
         return content
 
     def __del__(self) -> None:

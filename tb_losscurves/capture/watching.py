@@ -64,7 +64,8 @@ class Watcher:
         self.names.update(KNOWN)
         self.recorder.advice = _BY_HAND
 
-    def watch(self, criterion: Watched) -> Watched:
+    def watch(self, criterion: Watched, in_compiled_code: bool = True) -> Watched:
+        """Seeing a module in compiled code breaks the graph."""
         if isinstance(criterion, type) or not callable(criterion):
             raise TypeError(
                 f"watch needs nothing, an optimizer, or a loss such as nn.MSELoss(), and not {criterion!r}."
@@ -84,7 +85,7 @@ class Watcher:
                 Watched, _WatchedFunction(criterion, self, reader, plain.keywords if is_partial else {})
             )
         if not any(hook.module is criterion for hook in self._hooks):
-            self._hooks.append(PrivateHook(criterion, _CriterionHook(self, reader)))
+            self._hooks.append(PrivateHook(criterion, _CriterionHook(self, reader, in_compiled_code)))
         return criterion
 
     def close(self) -> None:
@@ -103,6 +104,8 @@ class Watcher:
         if (batch := recorder.tracked()) is None or is_replaying() or len(batch.terms) == _MOST_TERMS:
             return None
         if type(result) is not Tensor and (is_being_traced() or isinstance(result, torch.fx.Proxy)):
+            return None
+        if recorder.is_captured(result):
             return None
         if not torch.is_grad_enabled() and batch.lap.phase in recorder.back_propagated:
             return None  # an evaluation in the middle of a training step
@@ -175,11 +178,12 @@ def _around_backward(args: tuple, kwargs: dict[str, Any]) -> None:
 
 
 class _CriterionHook:
-    def __init__(self, watcher: Watcher, reader: KnownLoss | OwnCriterion) -> None:
-        self._watcher, self._reader = watcher, reader
+    def __init__(self, watcher: Watcher, reader: KnownLoss | OwnCriterion, in_compiled_code: bool) -> None:
+        self._watcher, self._reader, self._in_compiled_code = watcher, reader, in_compiled_code
 
     def __call__(self, module: nn.Module, args: tuple, kwargs: dict[str, Any], result: Any) -> None:
-        self._watcher.observe_watched(self._reader, module, args, kwargs, result)
+        if self._in_compiled_code or not torch.compiler.is_compiling():
+            self._watcher.observe_watched(self._reader, module, args, kwargs, result)
 
 
 class _WatchedFunction:

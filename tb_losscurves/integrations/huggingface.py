@@ -2,13 +2,18 @@
 
 import math
 import os
+from collections.abc import Mapping
 from functools import partial, update_wrapper
 from typing import Any
 
+import torch
 from transformers import Trainer, TrainerCallback, TrainerState, TrainingArguments
 
 from tb_losscurves.capture.previews import Preview
-from tb_losscurves.capture.tap import LoaderTap
+from tb_losscurves.capture.tap import LoaderTap, Origin
+from tb_losscurves.capture.torch_private import PrivateHook, uncompiled
+from tb_losscurves.format import tags
+from tb_losscurves.format.spellings import TRAIN
 from tb_losscurves.integrations.steps import Steps
 from tb_losscurves.logger import LossLogger
 from tb_losscurves.writing.lineage import Bookmark
@@ -24,6 +29,7 @@ _HPARAMS = (
     "num_train_epochs",
     "seed",
 )
+_NOT_METRICS = ("loss", "runtime", "samples_per_second", "steps_per_second", "model_preparation_time")
 
 
 def attach(
@@ -36,8 +42,8 @@ def attach(
     """Log `trainer.train()`. `options` are LossLogger's; `hparams` defaults to the main training arguments."""
     callback = LossCurvesCallback(trainer, log_dir, preview, options)
     trainer.add_callback(callback)
-    # A callback is shown neither the batches nor the losses.
-    for name in ("compute_loss", "evaluation_loop"):
+    # A callback is shown neither the batches nor which data set is evaluated.
+    for name in ("training_step", "prediction_step", "evaluation_loop"):
         method = getattr(trainer, name)
         setattr(trainer, name, update_wrapper(partial(getattr(callback, f"_around_{name}"), method), method))
     return callback
@@ -47,9 +53,18 @@ class LossCurvesCallback(TrainerCallback):
     def __init__(self, trainer: Trainer, log_dir: Any, preview: Preview, options: dict[str, Any]) -> None:
         self._trainer, self._log_dir, self._preview, self._options = trainer, log_dir, preview, options
         self._steps: Steps | None = None
-        self._phase = "train"
-        self._tap: LoaderTap | None = None
+        self._hook: PrivateHook | None = None
+        self._train_tap: LoaderTap | None = None
+        self._evaluation: tuple[str, str, LoaderTap] | None = (
+            None  # the latest one's prefix, phase and loader
+        )
+        self._is_evaluating = False
         self._epoch: int | None = None  # None until the first begins
+
+    @property
+    def loss_logger(self) -> LossLogger | None:
+        """The logger during `train`, for your own calls."""
+        return None if self._steps is None else self._steps.log
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any
@@ -63,7 +78,8 @@ class LossCurvesCallback(TrainerCallback):
         checkpoint = Bookmark.from_state(saved.get(_STATE_KEY), state.global_step)
         log = LossLogger(self._log_dir, **options, _checkpoint=checkpoint)
         saved[_STATE_KEY] = log._bookmark()
-        self._steps = Steps(log, [], self._preview)
+        self._steps = Steps(log, self._preview, state.global_step, [kwargs["optimizer"]])
+        self._hook = PrivateHook(uncompiled(self._trainer.model), self._after_forward)
 
     def on_epoch_begin(
         self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any
@@ -74,69 +90,110 @@ class LossCurvesCallback(TrainerCallback):
             done = state.epoch or 0
             self._epoch = math.floor(done + 1e-9)
             skips_batches = done - self._epoch > 1e-9
-            self._steps.begin_training(skips_batches, state.global_step, [kwargs["optimizer"]])
+            self._steps.note_start(within_an_epoch=skips_batches)
         else:
-            self._steps.end_epoch(self._epoch)  # only now, since evaluation follows on_epoch_end
+            self._steps.end_epoch(
+                self._epoch, is_last=False
+            )  # only now, since evaluation follows on_epoch_end
             self._epoch += 1
         # Resumed within an epoch, the Trainer skips batches that the sampler has already given out.
-        self._tap = None if skips_batches else LoaderTap(kwargs["train_dataloader"])
-        if self._tap is not None:
-            self._tap.install()
+        self._train_tap = None if skips_batches else LoaderTap(kwargs["train_dataloader"])
+        if self._train_tap is not None:
+            self._train_tap.install()
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         assert self._steps is not None
-        self._steps.end("train")
+        self._steps.keep_up_with(state.global_step)
+        self._steps.end(TRAIN)
 
     def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         self._stop_listening()
 
+    def on_evaluate(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        if self._steps is None or self._evaluation is None:
+            return
+        prefix, phase, _ = self._evaluation
+        for key, value in kwargs["metrics"].items():
+            if (name := key.removeprefix(f"{prefix}_")) != key and name not in _NOT_METRICS:
+                self._steps.add_metric(
+                    key if key == self._options.get("monitor") else tags.tag(name, phase), value
+                )
+
     def on_train_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         assert self._steps is not None
         if self._epoch is not None:
-            self._steps.end_epoch(self._epoch)
+            self._steps.end_epoch(self._epoch, is_last=True)
         self._close()
 
-    def _around_compute_loss(
-        self, compute_loss: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any
+    def _around_training_step(
+        self, training_step: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        if self._steps is None or self._epoch is None:
-            return compute_loss(model, inputs, *args, **kwargs)
-        # A training batch stays open for its backward pass.
-        self._steps.begin(
-            self._phase, dict(inputs), self._tap, self._shared_by(kwargs.get("num_items_in_batch"))
-        )
-        result = compute_loss(model, inputs, *args, **kwargs)
-        if self._phase != "train":
-            self._steps.end(self._phase, result[0] if isinstance(result, tuple) else result)
+        """The batch stays open until the next one, or the end of its optimizer's step."""
+        counts_items = (args[0] if args else kwargs.get("num_items_in_batch")) is not None
+        self._begin(TRAIN, inputs, self._train_tap, counts_items)
+        return training_step(model, inputs, *args, **kwargs)
+
+    def _around_prediction_step(
+        self, prediction_step: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        if self._steps is None or self._evaluation is None or not self._is_evaluating:
+            return prediction_step(model, inputs, *args, **kwargs)
+        _, phase, tap = self._evaluation
+        self._begin(phase, inputs, tap, counts_items=True)
+        result = prediction_step(model, inputs, *args, **kwargs)
+        self._steps.end(phase, result[0])
         return result
 
-    def _shared_by(self, num_items_in_batch: Any) -> int:
-        trainer = self._trainer
-        if num_items_in_batch is None or not (trainer.model_accepts_loss_kwargs or trainer.compute_loss_func):
-            return 0
-        return trainer.args.world_size if trainer.args.average_tokens_across_devices else 1
-
     def _around_evaluation_loop(self, evaluation_loop: Any, loader: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._steps is None or self._epoch is None:
+        if self._steps is None:
             return evaluation_loop(loader, *args, **kwargs)
-        training = self._phase, self._tap
         prefix = kwargs.get("metric_key_prefix", "eval")
-        self._phase = "train_eval" if prefix == "train" else prefix.replace("eval", "val", 1)
-        self._tap = LoaderTap(loader)
+        phase = "train_eval" if prefix == TRAIN else prefix.replace("eval", "val", 1)
+        self._evaluation, self._is_evaluating = (prefix, phase, tap := LoaderTap(loader)), True
         try:
-            with self._tap:
+            with tap:
                 output = evaluation_loop(loader, *args, **kwargs)
-            self._steps.end_pass(self._phase)
-            return output
         finally:
-            self._phase, self._tap = training
+            self._is_evaluating = False
+        self._steps.end_evaluations()
+        return output
+
+    def _begin(self, phase: str, inputs: Any, tap: LoaderTap | None, counts_items: bool) -> None:
+        if self._steps is None:
+            return
+        origin, content = Origin() if tap is None else tap.next_origin(), inputs
+        if isinstance(inputs, Mapping):
+            content, tokens = dict(inputs), inputs.get("input_ids")  # the Trainer may take the labels out
+            if (
+                origin.ids is not None
+                and isinstance(tokens, torch.Tensor)
+                and len(tokens) == 1 < len(origin.ids)
+            ):
+                origin = Origin()  # the samples were packed into one row
+        self._steps.begin(phase, content, tap, origin, self._ranks_sharing_a_step() * counts_items)
+
+    def _ranks_sharing_a_step(self) -> int:
+        """0 unless the Trainer takes each batch's loss to be its share of the whole step's."""
+        trainer = self._trainer
+        is_a_share = getattr(trainer, "loss_is_scaled_for_ga", None)
+        if is_a_share is None:
+            is_a_share = trainer.model_accepts_loss_kwargs or trainer.compute_loss_func is not None
+        if not is_a_share or not trainer.args.average_tokens_across_devices:
+            return int(is_a_share)
+        return trainer.args.world_size // (trainer.get_tp_size() if hasattr(trainer, "get_tp_size") else 1)
+
+    def _after_forward(self, model: Any, args: tuple, kwargs: dict[str, Any], outputs: Any) -> None:
+        if not torch.compiler.is_compiling() and self._steps is not None:
+            self._steps.add_named_losses(outputs)
 
     def _stop_listening(self) -> None:
-        if self._tap is not None:
-            self._tap.remove()
+        if self._train_tap is not None:
+            self._train_tap.remove()
 
     def _close(self) -> None:
         self._stop_listening()
-        steps, self._steps = self._steps, None
+        (steps, hook), self._steps, self._hook = (self._steps, self._hook), None, None
+        if hook is not None:
+            hook.remove()
         if steps is not None:
             steps.close()

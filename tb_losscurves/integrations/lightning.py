@@ -2,13 +2,15 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
 from tb_losscurves.capture.previews import Preview
-from tb_losscurves.capture.tap import LoaderTap
+from tb_losscurves.capture.tap import LoaderTap, Origin
+from tb_losscurves.format.spellings import TRAIN, VAL
+from tb_losscurves.integrations.deliveries import Delivery, ReportingLoader
 from tb_losscurves.integrations.steps import Steps
 from tb_losscurves.logger import LossLogger
 from tb_losscurves.writing.lineage import Bookmark
@@ -29,8 +31,9 @@ class LossCurvesCallback(Callback):
         self._log_dir, self._preview, self._options = log_dir, preview, options
         self._bookmark: dict[str, Any] = {}  # set once a run has begun, here or in a checkpoint
         self._steps: Steps | None = None
-        self._taps: dict[int, LoaderTap] = {}
-        self._phase = "val"
+        self._deliveries: dict[int, Delivery] = {}  # since the last step
+        self._phase = VAL
+        self._metrics_before: dict[str, Any] = {}
 
     @property
     def loss_logger(self) -> LossLogger | None:
@@ -54,10 +57,7 @@ class LossCurvesCallback(Callback):
         # No callback runs between Lightning's making of a loader and its first use.
         def process_and_listen(loader: object) -> object:
             loader = process(loader)
-            if id(loader) not in self._taps:
-                self._taps[id(loader)] = LoaderTap(loader)
-                self._taps[id(loader)].install()
-            return loader
+            return ReportingLoader(loader, self._deliveries) if LoaderTap(loader).has_ids else loader
 
         vars(trainer.strategy)["process_dataloader"] = process_and_listen
 
@@ -67,18 +67,27 @@ class LossCurvesCallback(Callback):
         checkpoint = Bookmark.from_state(self._bookmark, trainer.global_step)
         log = LossLogger(self._log_dir, **options, _checkpoint=checkpoint)
         self._bookmark = log._bookmark()
-        self._steps = Steps(log, _criteria(pl_module), self._preview)
+        self._steps = Steps(log, self._preview, trainer.global_step, trainer.optimizers)
+        for criterion in _criteria(pl_module):
+            self._steps.watch_criterion(criterion)
+        self._deliveries.clear()
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
         assert self._steps is not None
-        self._steps.begin_training(batch_idx > 0, trainer.global_step, trainer.optimizers)
-        self._steps.begin("train", batch, self._taps.get(id(trainer.train_dataloader)))
+        self._steps.note_start(within_an_epoch=batch_idx > 0)
+        self._begin(TRAIN, batch, is_of_one_loader=len(list(_leaves(trainer.train_dataloader))) == 1)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         assert self._steps is not None
-        self._steps.end("train")
+        self._steps.keep_up_with(trainer.global_step)
+        self._steps.add_named_losses(outputs)
+        self._steps.end(TRAIN)
+        self._deliveries.clear()  # a batch that is None has no start
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._metrics_before = dict(trainer.callback_metrics)
 
     def on_validation_batch_start(
         self,
@@ -88,44 +97,59 @@ class LossCurvesCallback(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if self._steps is not None:  # not during the sanity check, nor in trainer.validate
-            phase, loader = _validation_phases(trainer.val_dataloaders)[dataloader_idx]
-            self._phase = phase
-            self._steps.begin(phase, batch, self._taps.get(id(loader)))
+        if self._steps is None:  # during the sanity check, or in trainer.validate
+            return
+        loaders = list(_leaves(trainer.val_dataloaders))
+        name, loader = loaders[dataloader_idx]
+        are_combined = isinstance(trainer.num_val_batches, list) and len(trainer.num_val_batches) < len(
+            loaders
+        )
+        are_combined |= bool(self._deliveries.keys() - {id(loader)})
+        self._phase = (
+            VAL if are_combined or name in ("", "0") else name if name.startswith(VAL) else f"val_{name}"
+        )
+        self._begin(self._phase, batch, is_of_one_loader=not are_combined)
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
     ) -> None:
         if self._steps is not None:
-            self._steps.end(self._phase, _loss(outputs))
+            self._steps.add_named_losses(outputs)
+            self._steps.end(self._phase, outputs.get("loss") if isinstance(outputs, Mapping) else outputs)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._steps is not None:
             self._steps.end_evaluations()
+            for name, value in trainer.callback_metrics.items():
+                if value is not self._metrics_before.get(name):
+                    self._steps.add_metric(name, value)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert self._steps is not None
-        self._steps.end_epoch(trainer.current_epoch)
-        in_use = [
-            trainer.train_dataloader,
-            *(loader for _, loader in _validation_phases(trainer.val_dataloaders)),
-        ]
-        for replaced in self._taps.keys() - map(id, in_use):
-            self._taps.pop(replaced).remove()
+        is_last = (
+            trainer.max_epochs == trainer.current_epoch + 1 or 0 <= trainer.max_steps <= trainer.global_step
+        )
+        self._steps.end_epoch(trainer.current_epoch, is_last)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.on_train_end(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         vars(trainer.strategy).pop("process_dataloader", None)
-        while self._taps:
-            self._taps.popitem()[1].remove()
+        self._deliveries.clear()
         steps, self._steps = self._steps, None
         if steps is not None:
             steps.close()
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.on_train_end(trainer, pl_module)
+
+    def _begin(self, phase: str, batch: Any, is_of_one_loader: bool) -> None:
+        """A batch that joins those of several loaders has no ids, since its loss may be of any of them."""
+        assert self._steps is not None
+        tap, origin = next(iter(self._deliveries.values()), None) or (None, Origin())
+        self._deliveries.clear()
+        self._steps.begin(phase, batch, *((tap, origin) if is_of_one_loader else (None, Origin())))
 
 
 def _criteria(module: nn.Module) -> list[nn.Module]:
@@ -136,15 +160,10 @@ def _criteria(module: nn.Module) -> list[nn.Module]:
     ]
 
 
-def _loss(outputs: Any) -> Any:
-    return outputs.get("loss") if isinstance(outputs, Mapping) else outputs
-
-
-def _validation_phases(loaders: Any) -> list[tuple[str, Any]]:
-    if isinstance(loaders, Mapping):
-        return [
-            (name if str(name).startswith("val") else f"val_{name}", loader)
-            for name, loader in loaders.items()
-        ]
-    loaders = loaders if isinstance(loaders, list | tuple) else [loaders]
-    return [(f"val_{number}" if number else "val", loader) for number, loader in enumerate(loaders)]
+def _leaves(loaders: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Each loader in Lightning's order, named by the keys and places that lead to it."""
+    if not isinstance(loaders, Mapping | list | tuple):
+        yield name, loaders
+        return
+    for key, each in loaders.items() if isinstance(loaders, Mapping) else enumerate(loaders):
+        yield from _leaves(each, f"{name}_{key}" if name else str(key))

@@ -1,39 +1,52 @@
-"""What the adapters share. A framework owns its loop and fetches ahead, so it says when each batch runs."""
+"""What the adapters share. A framework owns its loop, so it says when each batch runs, in place of `track`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 from torch import Tensor, nn
 
+from tb_losscurves.accumulate.shapes import as_batch
+from tb_losscurves.capture.known_losses import is_sharded, known_as
 from tb_losscurves.capture.lap import Lap
 from tb_losscurves.capture.previews import Preview, Previewer
-from tb_losscurves.capture.tap import LoaderTap
+from tb_losscurves.capture.tap import LoaderTap, Origin
+from tb_losscurves.format.spellings import TRAIN, words
+from tb_losscurves.format.tags import LOSS
 from tb_losscurves.logger import LossLogger
 
 _ADVICE = (
-    "Compute it with a torch.nn loss, or return it from the step. On several GPUs, start the script with "
-    "torchrun, since DataParallel hides it."
+    "Return the loss from the step, or compute it with a torch.nn loss outside compiled code. On several GPUs, "
+    "start the script with torchrun, since DataParallel hides it."
 )
 
 
 class Steps:
-    def __init__(self, log: LossLogger, criteria: Sequence[nn.Module], preview: Preview) -> None:
+    def __init__(self, log: LossLogger, preview: Preview, step: int, optimizers: Sequence[Any]) -> None:
         self.log, self._recorder, self._preview = log, log._recorder, preview
-        log.watch()
-        for criterion in criteria:
-            log.watch(criterion)
-        self._recorder.advice = _ADVICE
         self._laps: dict[str, Lap] = {}
+        log.watch()
+        for optimizer in optimizers:
+            log.watch(optimizer)
+        log.step, self._recorder.advice = step, _ADVICE
 
-    def begin_training(self, within_an_epoch: bool, step: int, optimizers: Sequence[Any]) -> None:
-        history = self.log._session.history
-        if history.began_within_epoch is None:
+    def watch_criterion(self, criterion: nn.Module) -> None:
+        if known_as(criterion) is None:
+            self.log._session.watcher().watch(criterion, in_compiled_code=False)
+
+    def note_start(self, within_an_epoch: bool) -> None:
+        """Only the first call counts."""
+        if (history := self.log._session.history).began_within_epoch is None:
             history.began_within_epoch = within_an_epoch
-            self.log.step = step
-            for optimizer in optimizers:
-                self.log.watch(optimizer)
 
-    def begin(self, phase: str, batch: Any, tap: LoaderTap | None, shared_by: int = 0) -> None:
+    def keep_up_with(self, step: int) -> None:
+        """A framework also counts steps that a GradScaler skipped, and those of further optimizers."""
+        if step > self.log.step:
+            self.log.step = step
+
+    def begin(
+        self, phase: str, batch: Any, tap: LoaderTap | None, origin: Origin, shared_by: int = 0
+    ) -> None:
         """`shared_by` counts the ranks, where the loss is divided by all the tokens of their whole step."""
         if (lap := self._laps.get(phase)) is None:
             previewer = (
@@ -41,34 +54,50 @@ class Steps:
             )
             lap = self._laps[phase] = Lap(self._recorder, phase, tap, previewer)
         lap.end_batch()
-        lap.begin_batch(batch).shared_by = shared_by
+        lap.begin_batch(batch, origin).shared_by = shared_by
+
+    def add_named_losses(self, outputs: Any) -> None:
+        """Each loss that a model or a step returns beside the total gets a curve."""
+        recorder = self._recorder
+        if (batch := recorder.tracked()) is None or not isinstance(outputs, Mapping):
+            return
+        for name, value in outputs.items():
+            if not isinstance(name, str) or name == LOSS or LOSS not in words(name):
+                continue
+            if isinstance(value, Mapping):
+                self.add_named_losses(value)
+            elif isinstance(value, Tensor) and not value.ndim and not is_sharded(value):
+                batch.asides[name] = recorder.planner.term(
+                    name, as_batch(value), recorder.hints, batch.size or 1
+                )
 
     def end(self, phase: str, mean_loss: Any = None) -> None:
         """`mean_loss` is what an evaluation step returned, which has no backward pass to show it."""
         if (lap := self._laps.get(phase)) is None:
             return
-        batch = self._recorder.tracked()
-        is_number = isinstance(mean_loss, Tensor) and not mean_loss.ndim
+        batch, trained = self._recorder.tracked(), self._recorder.trained
+        is_number = isinstance(mean_loss, Tensor) and not mean_loss.ndim and not is_sharded(mean_loss)
         if is_number and batch is not None and not batch.given and batch.total is None:
             # A lone term gives the exact mean, where a framework may count its tokens otherwise.
-            trained = self._recorder.trained
-            if len(batch.terms) != 1 or (not batch.shared_by if trained is None else trained.totals):
+            trains_on_one = bool(batch.shared_by) if trained is None else not trained.totals
+            if len(batch.terms) != 1 or not trains_on_one:
                 self.log.add_batch(lap.phase, mean_loss.detach())
         lap.end_batch()
 
-    def end_pass(self, phase: str) -> None:
-        if (lap := self._laps.pop(phase, None)) is not None:
-            lap.end(is_whole=True)
-
     def end_evaluations(self) -> None:
-        for phase in self._laps.keys() - {"train"}:
-            self.end_pass(phase)
+        for phase in [phase for phase in self._laps if phase != TRAIN]:
+            self._laps.pop(phase).end(is_whole=True)
 
-    def end_epoch(self, epoch: int) -> None:
-        had_batches = bool(self._laps)
-        for phase in list(self._laps):
-            self.end_pass(phase)
-        if had_batches:
+    def add_metric(self, tag: str, value: Any) -> None:
+        if isinstance(value, Real) or (isinstance(value, Tensor) and value.numel() == 1):
+            self.log.add_scalar(tag, value, self.log.step)
+
+    def end_epoch(self, epoch: int, is_last: bool) -> None:
+        """A run of one epoch is left for `close`, which shows it by step if it was evaluated along the way."""
+        had_batches = bool(self._laps) or bool(self._recorder.passes.open)
+        while self._laps:
+            self._laps.popitem()[1].end(is_whole=True)
+        if had_batches and not (is_last and epoch == 0 and not self.log.epoch):
             self.log.end_epoch(epoch)
 
     def close(self) -> None:

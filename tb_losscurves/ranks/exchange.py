@@ -77,13 +77,13 @@ class Leader(Rank):
         self._absent[phase] = set(range(1, self.size)) - set(sent)
         return sent
 
-    def take_posted(self) -> list[tuple[int, Any]]:
+    def take_posted(self) -> list[Any]:
         """What each rank has sent ahead of the next meeting. This never waits."""
         posted = []
         for rank in range(1, self.size):
             line = self.others.line_to(rank)
             while line is not None and line.has(key := f"post/{rank}/{self._posts[rank]}"):
-                posted.append((rank, line.get(key, delete=True)))
+                posted.append(line.get(key, delete=True))
                 self._posts[rank] += 1
         return posted
 

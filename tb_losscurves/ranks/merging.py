@@ -19,13 +19,9 @@ def merge(shares: list[Share], ranks: int) -> Share:
         )
     if len(shares) == 1:
         return first
-    tables = [_table(share) for share in shares if share.rows]
-    if all(share.is_whole for share in shares):
-        if first.shards == 1 and all(_is_repeat(tables[0], table) for table in tables[1:]):
-            return first
-        for share in (
-            shares[len(shares) - _padding(tables) :] if len(shares) == ranks and not first.tracked else ()
-        ):
+    tables = [identifying_columns(share) for share in shares if share.rows]
+    if len(shares) == ranks and not first.tracked and all(share.is_whole for share in shares):
+        for share in shares[len(shares) - _padding(tables) :]:
             share.rows[-1] = share.rows[-1].take(np.arange(len(share.rows[-1]) - 1))
 
     merged = replace(
@@ -47,8 +43,7 @@ def merge(shares: list[Share], ranks: int) -> Share:
     return merged
 
 
-def _table(share: Share) -> Columns:
-    """What tells its samples apart."""
+def identifying_columns(share: Share) -> Columns:
     names = ("id", "target") if share.has_ids else ("target",)
     parts = [
         {name: rows.columns.get(name) for name in names} | {"loss": rows.losses()} for rows in share.rows
@@ -59,13 +54,6 @@ def _table(share: Share) -> Columns:
     if "id" in table and not isinstance(table["id"], np.ndarray):
         table["id"] = table["id"].to_numpy(zero_copy_only=False)
     return table
-
-
-def _is_repeat(first: Columns, other: Columns) -> bool:
-    """Whether both ranks went through the same samples with the same model, as unsharded validation does."""
-    if "id" not in first or "id" not in other or not np.array_equal(first["id"], other["id"]):
-        return False
-    return np.allclose(first["loss"], other["loss"], rtol=1e-3, atol=1e-5, equal_nan=True)
 
 
 def _padding(tables: list[Columns]) -> int:

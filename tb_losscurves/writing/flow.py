@@ -2,8 +2,6 @@
 
 import math
 import time
-from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 
 from torch.distributed import DistError
@@ -15,7 +13,8 @@ from tb_losscurves.capture.optimizers import Optimizers
 from tb_losscurves.capture.recorder import Listener, Recorder
 from tb_losscurves.format.journal import REWIND
 from tb_losscurves.format.record import PassRecord
-from tb_losscurves.ranks.exchange import Follower, Leader, Rank
+from tb_losscurves.ranks.exchange import Follower, Rank
+from tb_losscurves.ranks.gathering import Ahead
 from tb_losscurves.writing.history import History
 from tb_losscurves.writing.outcome import Outcome
 from tb_losscurves.writing.points import Points
@@ -37,12 +36,11 @@ class Flow(Listener):
         output: RunOutput | None,
     ) -> None:
         self.optimizers: Optimizers | None = None
+        self.ahead = None if rank is None else Ahead(rank)
         self.knows_step = not isinstance(rank, Follower)
         self._recorder, self._history, self._points, self._rank = recorder, history, points, rank
         self._output, self._live = output, None if output is None else StepCurves(output, rank is not None)
         self._has_checked_monitor = False
-        self._posted: list[tuple[int, Share]] = []
-        self._reached: dict[str, dict[int, int]] = defaultdict(dict)  # the latest step of each rank's rows
         self._rewinds_to = history.step if history.was_resumed else None  # written once training goes on
         recorder.clock.set(history.step)
 
@@ -73,8 +71,8 @@ class Flow(Listener):
         for each in passes.open.values():
             if each.batches.held >= STORE_ROWS or time.monotonic() - each.stored_at >= STORE_SECONDS:
                 self._store_rows(each, wait=each.batches.held >= 2 * STORE_ROWS and not each.trains)
-        for rank, share in self.take_posted(lambda phase: phase in passes.open):
-            self._store(passes.open[share.phase], share, rank)
+        for share in () if self.ahead is None else self.ahead.take(passes.open):
+            self._store(passes.open[share.phase], share)
         self.tell(was_evaluated)
 
     def on_next_lap(self, open_pass: OpenPass) -> None:
@@ -82,15 +80,6 @@ class Flow(Listener):
         if not self._history.next_epoch:
             self._store_rows(open_pass, wait=True)
             open_pass.lap += 1
-
-    def take_posted(self, is_wanted: Callable[[str], bool]) -> list[tuple[int, Share]]:
-        """The rows that other ranks have sent ahead, of these phases."""
-        if isinstance(self._rank, Leader):
-            with suppress(DistError):
-                self._posted += self._rank.take_posted()
-        taken = [each for each in self._posted if is_wanted(each[1].phase)]
-        self._posted = [each for each in self._posted if not is_wanted(each[1].phase)]
-        return taken
 
     def catch_up(self, wait: bool) -> None:
         """Bring batches to the host, and write the steps that they complete."""
@@ -113,7 +102,7 @@ class Flow(Listener):
             self._recorder.collect(each, wait=True)
             self._write_steps(each, is_over=True)
             with each.guarded():
-                share = each.take_share(is_last=True, is_point=are_points)
+                share = self._take_share(each, is_last=True, is_point=are_points)
             if each.problem is not None:
                 self._points.notes.append(each.describe_problem())
             elif each.batches.seen:
@@ -135,6 +124,11 @@ class Flow(Listener):
             notes += filter(None, [self._history.missing_monitor()])
         for note in notes:
             self._recorder.say_once(note)
+
+    def _take_share(self, open_pass: OpenPass, is_last: bool, is_point: bool) -> Share:
+        share = open_pass.take_share(is_last, is_point)
+        share.rank = 0 if self._rank is None else self._rank.rank
+        return share
 
     def _write_steps(self, open_pass: OpenPass, is_over: bool) -> None:
         sums, open_pass.new_steps = open_pass.new_steps, []
@@ -159,18 +153,18 @@ class Flow(Listener):
             self._recorder.collect(open_pass, wait)
             if not open_pass.batches.rows or (isinstance(rank, Follower) and not rank.can_post()):
                 return
-            share = open_pass.take_share(is_last=False, is_point=False)
+            share = self._take_share(open_pass, is_last=False, is_point=False)
             if isinstance(rank, Follower):
                 rank.post(share)
             else:
-                self._store(open_pass, share, 0)
+                self._store(open_pass, share)
 
-    def _store(self, open_pass: OpenPass, share: Share, sender: int) -> None:
+    def _store(self, open_pass: OpenPass, share: Share) -> None:
         outcome = _outcome(open_pass, share)
-        if self._rank is not None:
-            reached = self._reached[share.phase]
-            reached[sender] = int(share.rows[-1].columns["step"].max(initial=reached.get(sender, 0)))
-            outcome.finished = min(reached.values()) - 1 if len(reached) == self._rank.size else -1
+        if self.ahead is not None:
+            outcome.finished = self.ahead.finished_step(share)
+            if self.ahead.replicas[share.phase].is_replica(share):
+                return
         if open_pass.problem is None:
             self._points.add(outcome)
 

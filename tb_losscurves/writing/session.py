@@ -213,8 +213,8 @@ class Session:
             if own and (output := self._route.open(wait=True)) is not None and not self.history.has_begun:
                 self._continue_from(output)
             self.history.next_epoch = self.next_epoch
-        if rank is not None:
-            own = self._merged(own, gather(rank, epoch, phase, shares))
+        if rank is not None and self._flow.ahead is not None:
+            own = self._merged(own, gather(rank, epoch, phase, shares, self._flow.ahead))
         verdict = Verdict(conclude(own), points.mistakes)
         points.mistakes = []
         if isinstance(rank, Leader):
@@ -238,8 +238,6 @@ class Session:
             else:
                 previewer = None if mine is None else mine.previewer
                 outcomes.append(Outcome(share, Tally(share.phase, self.recorder.hints), previewer=previewer))
-            for _, posted in self._flow.take_posted(share.phase.__eq__):
-                share.rows[:0] = posted.rows
         return outcomes
 
     def _accepted(self, verdict: Verdict, call: str) -> EpochSummary:

@@ -150,6 +150,14 @@ def long_epoch(log):
     recorder.TICK_ROWS, flow.STORE_ROWS = 1 << 17, 1 << 18
 
 
+def sharing_a_shard(log):
+    """As under tensor parallelism: ranks 0 and 1 have the same samples. Their rows go ahead in other portions."""
+    recorder.TICK_ROWS, flow.STORE_ROWS = 1, 40 + 30 * RANK
+    for phase in ("train", "val"):
+        go(log, DataLoader(DATA, 10, sampler=DistributedSampler(DATA, WORLD - 1, max(RANK - 1, 0))), phase)
+    recorder.TICK_ROWS, flow.STORE_ROWS = 1 << 17, 1 << 18
+
+
 def without_epochs():
     with LossLogger("runs/without_epochs", figure_every=0, metrics=METRICS) as log:
         for number in log.track(range(1, 7), "train"):
@@ -250,7 +258,11 @@ def tensor_parallel():
 def in_one_logger(scenario):
     # Other ranks may be given a folder that cannot exist, as on a machine of their own.
     name = scenario.__name__
-    folder = f"runs/{name}" if RANK == 0 or scenario in (padded, long_epoch) else f"{os.devnull}/{name}"
+    folder = (
+        f"runs/{name}"
+        if RANK == 0 or scenario in (padded, long_epoch, sharing_a_shard)
+        else f"{os.devnull}/{name}"
+    )
     with LossLogger(folder, figure_every=0, resume=scenario is resumed) as log:
         summary = scenario(log)
         return summary if scenario in (ended_on_rank_0, numbered_differently) else log.end_epoch()
@@ -280,6 +292,7 @@ def main():
         tracked_before_accelerate_prepares,
         tensor_parallel,
         long_epoch,
+        sharing_a_shard,
         without_epochs,
     ]
     some_stay_away = [

@@ -73,6 +73,11 @@ def test_a_long_epochs_rows_and_steps_are_those_of_all_ranks(job):
     )
 
 
+def test_ranks_that_share_a_shard_count_it_once(job):
+    assert [phase["count"] for phase in agreed(job, "sharing_a_shard")["phases"].values()] == [499, 499]
+    assert load_run(job.runs / "sharing_a_shard").samples("train").id.tolist() == list(range(499))
+
+
 def test_passes_and_metrics_without_epochs(job):
     predictions = LOGITS.argmax(1)
     assert agreed(job, "without_epochs")["phases"]["val"]["metrics"] == approx(

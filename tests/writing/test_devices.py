@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -104,7 +105,9 @@ def test_no_host_read_inside_an_epoch_and_the_same_result(make_log, name):
     assert (result.loss, result.top1_error) == pytest.approx((expected.loss, expected.top1_error))
     host.close(), device.close()
     first, second = (next(load_run(log.log_dir).store.tables("train")) for log in (host, device))
-    assert first.equals(second)
+    pd.testing.assert_frame_equal(
+        first.to_pandas(), second.to_pandas(), atol=1e-6
+    )  # a device sums in float32
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from tb_losscurves.format.spellings import TEST, TRAIN, VAL, phase_role, words
 
+FINAL = "final_"  # begins the name of an evaluation after all training
 Spans = Mapping[str, tuple[int, int]]  # each phase's first and last epoch, in the order first logged
 
 

@@ -13,8 +13,9 @@ from tb_losscurves.capture.previews import Preview
 from tb_losscurves.capture.tap import LoaderTap, Origin
 from tb_losscurves.capture.torch_private import PrivateHook, uncompiled
 from tb_losscurves.format import tags
+from tb_losscurves.format.phases import FINAL
 from tb_losscurves.format.spellings import TRAIN
-from tb_losscurves.integrations.steps import Steps
+from tb_losscurves.integrations.steps import Steps, reopened
 from tb_losscurves.logger import LossLogger
 from tb_losscurves.writing.lineage import Bookmark
 
@@ -39,7 +40,7 @@ def attach(
     preview: Preview = None,
     **options: Any,
 ) -> "LossCurvesCallback":
-    """Log `trainer.train()`. `options` are LossLogger's; `hparams` defaults to the main training arguments."""
+    """Log `trainer.train()` and later evaluations. `options` are LossLogger's."""
     callback = LossCurvesCallback(trainer, log_dir, preview, options)
     trainer.add_callback(callback)
     # A callback is shown neither the batches nor which data set is evaluated.
@@ -55,9 +56,8 @@ class LossCurvesCallback(TrainerCallback):
         self._steps: Steps | None = None
         self._hook: PrivateHook | None = None
         self._train_tap: LoaderTap | None = None
-        self._evaluation: tuple[str, str, LoaderTap] | None = (
-            None  # the latest one's prefix, phase and loader
-        )
+        self._evaluation: tuple[str, str, LoaderTap] | None = None  # its prefix, phase and loader
+        self._trained: Bookmark | None = None  # set once training has ended
         self._is_evaluating = False
         self._epoch: int | None = None  # None until the first begins
 
@@ -70,7 +70,7 @@ class LossCurvesCallback(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any
     ) -> None:
         self._close()
-        self._epoch = None
+        self._epoch = self._trained = None
         options: dict[str, Any] = {
             "hparams": {name: getattr(args, name) for name in _HPARAMS}
         } | self._options
@@ -78,8 +78,7 @@ class LossCurvesCallback(TrainerCallback):
         checkpoint = Bookmark.from_state(saved.get(_STATE_KEY), state.global_step)
         log = LossLogger(self._log_dir, **options, _checkpoint=checkpoint)
         saved[_STATE_KEY] = log._bookmark()
-        self._steps = Steps(log, self._preview, state.global_step, [kwargs["optimizer"]])
-        self._hook = PrivateHook(uncompiled(self._trainer.model), self._after_forward)
+        self._open(Steps(log, self._preview, state.global_step, [kwargs["optimizer"]]))
 
     def on_epoch_begin(
         self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any
@@ -92,9 +91,8 @@ class LossCurvesCallback(TrainerCallback):
             skips_batches = done - self._epoch > 1e-9
             self._steps.note_start(within_an_epoch=skips_batches)
         else:
-            self._steps.end_epoch(
-                self._epoch, is_last=False
-            )  # only now, since evaluation follows on_epoch_end
+            # Only now, since evaluation follows on_epoch_end.
+            self._steps.end_epoch(self._epoch, is_last=False)
             self._epoch += 1
         # Resumed within an epoch, the Trainer skips batches that the sampler has already given out.
         self._train_tap = None if skips_batches else LoaderTap(kwargs["train_dataloader"])
@@ -115,15 +113,16 @@ class LossCurvesCallback(TrainerCallback):
         prefix, phase, _ = self._evaluation
         for key, value in kwargs["metrics"].items():
             if (name := key.removeprefix(f"{prefix}_")) != key and name not in _NOT_METRICS:
-                self._steps.add_metric(
-                    key if key == self._options.get("monitor") else tags.tag(name, phase), value
-                )
+                is_monitored = key == self._options.get("monitor") and self._trained is None
+                self._steps.add_metric(key if is_monitored else tags.tag(name, phase), value)
+        if self._trained is not None:
+            self._close()
 
     def on_train_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         assert self._steps is not None
         if self._epoch is not None:
             self._steps.end_epoch(self._epoch, is_last=True)
-        self._close()
+        self._trained = self._close()
 
     def _around_training_step(
         self, training_step: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any
@@ -145,17 +144,22 @@ class LossCurvesCallback(TrainerCallback):
         return result
 
     def _around_evaluation_loop(self, evaluation_loop: Any, loader: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._trained is not None:
+            self._close()
+            if kwargs.get("description") == "Evaluation":  # `predict` may have no labels
+                self._open(reopened(self._trained, self._preview, self._options))
         if self._steps is None:
             return evaluation_loop(loader, *args, **kwargs)
         prefix = kwargs.get("metric_key_prefix", "eval")
         phase = "train_eval" if prefix == TRAIN else prefix.replace("eval", "val", 1)
+        phase = phase if self._trained is None else FINAL + phase
         self._evaluation, self._is_evaluating = (prefix, phase, tap := LoaderTap(loader)), True
         try:
             with tap:
                 output = evaluation_loop(loader, *args, **kwargs)
         finally:
             self._is_evaluating = False
-        self._steps.end_evaluations()
+        self._steps.end_evaluations(are_final=self._trained is not None)
         return output
 
     def _begin(self, phase: str, inputs: Any, tap: LoaderTap | None, counts_items: bool) -> None:
@@ -190,10 +194,12 @@ class LossCurvesCallback(TrainerCallback):
         if self._train_tap is not None:
             self._train_tap.remove()
 
-    def _close(self) -> None:
+    def _open(self, steps: Steps) -> None:
+        self._steps, self._hook = steps, PrivateHook(uncompiled(self._trainer.model), self._after_forward)
+
+    def _close(self) -> Bookmark | None:
         self._stop_listening()
         (steps, hook), self._steps, self._hook = (self._steps, self._hook), None, None
         if hook is not None:
             hook.remove()
-        if steps is not None:
-            steps.close()
+        return None if steps is None else steps.close()

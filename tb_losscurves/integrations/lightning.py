@@ -9,9 +9,10 @@ from torch import nn
 
 from tb_losscurves.capture.previews import Preview
 from tb_losscurves.capture.tap import LoaderTap, Origin
-from tb_losscurves.format.spellings import TRAIN, VAL
+from tb_losscurves.format.phases import FINAL
+from tb_losscurves.format.spellings import TEST, TRAIN, VAL
 from tb_losscurves.integrations.deliveries import Delivery, ReportingLoader
-from tb_losscurves.integrations.steps import Steps
+from tb_losscurves.integrations.steps import Steps, reopened
 from tb_losscurves.logger import LossLogger
 from tb_losscurves.writing.lineage import Bookmark
 
@@ -23,7 +24,7 @@ else:
 
 
 class LossCurvesCallback(Callback):
-    """Logs `trainer.fit`. `options` are LossLogger's; `hparams` defaults to the module's."""
+    """Logs `trainer.fit` and later evaluations. `options` are LossLogger's."""
 
     def __init__(
         self, log_dir: str | os.PathLike[str] | None = None, *, preview: Preview = None, **options: Any
@@ -32,6 +33,7 @@ class LossCurvesCallback(Callback):
         self._bookmark: dict[str, Any] = {}  # set once a run has begun, here or in a checkpoint
         self._steps: Steps | None = None
         self._deliveries: dict[int, Delivery] = {}  # since the last step
+        self._trained: Bookmark | None = None  # set once `fit` has ended
         self._phase = VAL
         self._metrics_before: dict[str, Any] = {}
 
@@ -50,7 +52,9 @@ class LossCurvesCallback(Callback):
         self._bookmark = {}  # this one may have been saved without the callback
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if stage != "fit":
+        if stage == "fit":
+            self._trained = None
+        elif stage == "predict" or self._trained is None:
             return
         process = trainer.strategy.process_dataloader
 
@@ -67,10 +71,7 @@ class LossCurvesCallback(Callback):
         checkpoint = Bookmark.from_state(self._bookmark, trainer.global_step)
         log = LossLogger(self._log_dir, **options, _checkpoint=checkpoint)
         self._bookmark = log._bookmark()
-        self._steps = Steps(log, self._preview, trainer.global_step, trainer.optimizers)
-        for criterion in _criteria(pl_module):
-            self._steps.watch_criterion(criterion)
-        self._deliveries.clear()
+        self._open(Steps(log, self._preview, trainer.global_step, trainer.optimizers), pl_module)
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
@@ -88,6 +89,8 @@ class LossCurvesCallback(Callback):
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._metrics_before = dict(trainer.callback_metrics)
+        if self._trained is not None:
+            self._open(reopened(self._trained, self._preview, self._options), pl_module)
 
     def on_validation_batch_start(
         self,
@@ -97,17 +100,21 @@ class LossCurvesCallback(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if self._steps is None:  # during the sanity check, or in trainer.validate
+        if self._steps is None:  # before any training
             return
-        loaders = list(_leaves(trainer.val_dataloaders))
+        role, given, lengths = (
+            (TEST, trainer.test_dataloaders, trainer.num_test_batches)
+            if trainer.testing
+            else (VAL, trainer.val_dataloaders, trainer.num_val_batches)
+        )
+        loaders = list(_leaves(given))
         name, loader = loaders[dataloader_idx]
-        are_combined = isinstance(trainer.num_val_batches, list) and len(trainer.num_val_batches) < len(
-            loaders
-        )
+        are_combined = isinstance(lengths, list) and len(lengths) < len(loaders)
         are_combined |= bool(self._deliveries.keys() - {id(loader)})
-        self._phase = (
-            VAL if are_combined or name in ("", "0") else name if name.startswith(VAL) else f"val_{name}"
+        phase = (
+            role if are_combined or name in ("", "0") else name if name.startswith(role) else f"{role}_{name}"
         )
+        self._phase = phase if self._trained is None else FINAL + phase
         self._begin(self._phase, batch, is_of_one_loader=not are_combined)
 
     def on_validation_batch_end(
@@ -119,10 +126,13 @@ class LossCurvesCallback(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._steps is not None:
-            self._steps.end_evaluations()
-            for name, value in trainer.callback_metrics.items():
+            self._steps.end_evaluations(are_final := self._trained is not None)
+            for name, value in () if are_final else trainer.callback_metrics.items():
                 if value is not self._metrics_before.get(name):
                     self._steps.add_metric(name, value)
+
+    on_test_start, on_test_end = on_validation_start, on_validation_end
+    on_test_batch_start, on_test_batch_end = on_validation_batch_start, on_validation_batch_end
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert self._steps is not None
@@ -139,10 +149,16 @@ class LossCurvesCallback(Callback):
         self._deliveries.clear()
         steps, self._steps = self._steps, None
         if steps is not None:
-            steps.close()
+            self._trained = steps.close()
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.on_train_end(trainer, pl_module)
+
+    def _open(self, steps: Steps, module: LightningModule) -> None:
+        self._steps = steps
+        for criterion in _criteria(module):
+            steps.watch_criterion(criterion)
+        self._deliveries.clear()
 
     def _begin(self, phase: str, batch: Any, is_of_one_loader: bool) -> None:
         """A batch that joins those of several loaders has no ids, since its loss may be of any of them."""

@@ -14,6 +14,7 @@ from tb_losscurves.capture.tap import LoaderTap, Origin
 from tb_losscurves.format.spellings import TRAIN, words
 from tb_losscurves.format.tags import LOSS
 from tb_losscurves.logger import LossLogger
+from tb_losscurves.writing.lineage import Bookmark
 
 _ADVICE = (
     "Return the loss from the step, or compute it with a torch.nn loss outside compiled code. On several GPUs, "
@@ -22,7 +23,7 @@ _ADVICE = (
 
 
 class Steps:
-    def __init__(self, log: LossLogger, preview: Preview, step: int, optimizers: Sequence[Any]) -> None:
+    def __init__(self, log: LossLogger, preview: Preview, step: int, optimizers: Sequence[Any] = ()) -> None:
         self.log, self._recorder, self._preview = log, log._recorder, preview
         self._laps: dict[str, Lap] = {}
         log.watch()
@@ -84,9 +85,11 @@ class Steps:
                 self.log.add_batch(lap.phase, mean_loss.detach())
         lap.end_batch()
 
-    def end_evaluations(self) -> None:
+    def end_evaluations(self, are_final: bool) -> None:
         for phase in [phase for phase in self._laps if phase != TRAIN]:
             self._laps.pop(phase).end(is_whole=True)
+            if are_final:  # or closing would make an epoch of it
+                self.log.end_phase(phase)
 
     def add_metric(self, tag: str, value: Any) -> None:
         if isinstance(value, Real) or (isinstance(value, Tensor) and value.numel() == 1):
@@ -100,8 +103,16 @@ class Steps:
         if had_batches and not (is_last and epoch == 0 and not self.log.epoch):
             self.log.end_epoch(epoch)
 
-    def close(self) -> None:
-        """Leaves an unfinished epoch off the curves."""
+    def close(self) -> Bookmark:
+        """Leaves an unfinished epoch off the curves. Gives the place where the run stopped."""
         while self._laps:
             self._laps.popitem()[1].end(is_whole=False)
+        place = Bookmark(**self.log._bookmark())._replace(step=self.log.step)
         self.log.close()
+        return place
+
+
+def reopened(run: Bookmark, preview: Preview, options: Mapping[str, Any]) -> Steps:
+    """For an evaluation after training, which may be of the best checkpoint or on other data."""
+    kept = {name: value for name, value in options.items() if name not in ("resume", "purge_step", "hparams")}
+    return Steps(LossLogger(**kept, _checkpoint=run), preview, run.step or 0)

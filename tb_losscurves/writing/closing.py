@@ -2,6 +2,7 @@
 
 from tb_losscurves.capture.open_pass import OpenPass
 from tb_losscurves.capture.passes import Passes
+from tb_losscurves.format.phases import FINAL
 from tb_losscurves.writing.history import History
 
 
@@ -44,5 +45,5 @@ def _rename_final_evaluations(passes: Passes, history: History) -> bool:
         return False
     again = [each for each in passes if each.number or each.phase in history.spans]
     for each in again:
-        each.phase = each.tally.phase = f"final_{each.phase}"
+        each.phase = each.tally.phase = FINAL + each.phase
     return bool(again)

@@ -161,6 +161,7 @@ class Flow(Listener):
 
     def _store(self, open_pass: OpenPass, share: Share) -> None:
         outcome = _outcome(open_pass, share)
+        outcome.is_last = False
         if self.ahead is not None:
             outcome.finished = self.ahead.finished_step(share)
             if self.ahead.replicas[share.phase].is_replica(share):

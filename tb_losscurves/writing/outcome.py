@@ -23,6 +23,7 @@ class Outcome:
     previewer: Previewer | None = None
     ordinal: int = 0  # among its phase's passes
     finished: float = math.inf  # up to this step, every rank's rows have come
+    is_last: bool = True  # False for rows that go ahead of their pass
 
     def record(self, retention: Retention, epoch: int) -> PassRecord | None:
         """None if every sample was ignored. `epoch` decides whether its rows are kept."""

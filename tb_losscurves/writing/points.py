@@ -45,7 +45,7 @@ class Points:
             history.add_pass(record)
             self.latest[record.phase] = point
             self._by_step.add(record.phase)
-        if output is None or not (record.kind == PASS or record.samples):
+        if output is None or not (record.kind == PASS or record.samples or record.previews):
             return
         self._store([point], None)
         if point.pairs is not None and not history.spans:
@@ -102,8 +102,14 @@ class Points:
             return None
         if record is None and share.is_point:
             self.notes.append(f"Phase {share.phase!r} is not logged where all its targets are ignored.")
-        if record is None or not share.is_point:
-            return None if record is None else _Point(record, None)
+        if record is None:
+            return None
+        is_stored = outcome.is_last and outcome.trail.keeps_rows and share.has_ids and outcome.tally.hardest
+        hardest = self._retention.choose(outcome.tally.hardest) if is_stored else None
+        if output is not None and outcome.previewer is not None and hardest:
+            output.add_previews(record, hardest, outcome.previewer)
+        if not share.is_point:
+            return _Point(record, None)
 
         self.notes += outcome.notes(record, self._metrics)
         self.mistakes += [] if share.watched else outcome.tally.mistakes
@@ -113,10 +119,6 @@ class Points:
         elif record.phase not in self._non_finite:  # a diverged run stays so, and is told once
             self._non_finite.add(record.phase)
             self.notes.append(note)
-        is_stored = outcome.trail.keeps_rows and share.has_ids and outcome.tally.hardest
-        hardest = self._retention.choose(outcome.tally.hardest) if is_stored else None
-        if output is not None and outcome.previewer is not None and hardest:
-            output.add_previews(record, hardest, outcome.previewer)
         return _Point(record, outcome.tally.pairs(share))
 
     def _store(self, points: list[_Point], epoch: int | None) -> None:

@@ -69,6 +69,20 @@ def test_one_epoch_is_shown_by_step_with_every_evaluation_and_any_metric(tmp_pat
     assert run.samples("train").id.tolist() == list(range(21))
 
 
+@pytest.mark.parametrize("strategy", ["no", "steps", "epoch"])
+def test_an_evaluation_after_training_joins_the_run(tmp_path, strategy):
+    model, data = tiny("classifier")
+    arguments = settings(tmp_path, eval_strategy=strategy)
+    trainer = transformers.Trainer(model, arguments, train_dataset=data, eval_dataset=data[:16])
+    before = trained(tmp_path, trainer)
+    final = trainer.evaluate(data[8:16])["eval_loss"]
+    trainer.predict([{"input_ids": row["input_ids"]} for row in data])
+    run = load_run(tmp_path / "run")
+    assert points(run, "step_loss", "final_val") == {6: approx(final)} and len(run.samples("final_val")) == 8
+    assert points(run, "loss", "train") == points(before, "loss", "train") and run.hparams == before.hparams
+    assert run.best().value == approx(final if strategy == "no" else before.best().value)
+
+
 class Focal(transformers.Trainer):
     def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
         outputs = model(**inputs)
@@ -208,4 +222,6 @@ def test_the_example(tmp_path, tiny_pretrained):
         run.curve("perplexity", "val").steps.tolist() == [0, 3, 6]
         and len(run.curve("loss", "train").steps) == 6
     )
-    assert "Perplexity went from" in printed and run.hardest("val", 1).text.item().endswith(".")
+    assert "Perplexity went from" in printed and all(
+        run.hardest(phase, 1).text.item().endswith(".") for phase in ("train", "val")
+    )

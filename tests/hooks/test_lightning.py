@@ -15,6 +15,7 @@ from tests.hooks.test_frameworks import LOGITS, LOSSES, TARGETS, Frozen
 
 pytestmark = pytest.mark.filterwarnings("error::tb_losscurves.messages.LossCurvesWarning")
 DATA = TensorDataset(LOGITS, TARGETS)
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False, "accelerator": "cpu"}
 
 
 def shuffled(**options):
@@ -22,14 +23,8 @@ def shuffled(**options):
 
 
 def fit(folder, module, *loaders, monitor=None, **options):
-    quiet = {
-        "logger": False,
-        "enable_progress_bar": False,
-        "enable_checkpointing": False,
-        "accelerator": "cpu",
-    }
     callback = LossCurvesCallback(folder, figure_every=0, monitor=monitor)
-    lightning.Trainer(callbacks=[callback], **quiet | {"max_epochs": 2} | options).fit(module, *loaders)
+    lightning.Trainer(callbacks=[callback], **QUIET | {"max_epochs": 2} | options).fit(module, *loaders)
     return load_run(folder)
 
 
@@ -105,3 +100,20 @@ def test_a_compiled_step_stays_whole_and_its_total_is_right(tmp_path, criterion)
     loss_of = torch.compile(lambda x, y: criterion(x, y), backend="aot_eager", fullgraph=True)
     run = fit(tmp_path, Compiled(criterion), shuffled())
     assert run.curve("loss", "train").values.tolist() == approx([LOSSES.mean().item()] * 2)
+
+
+@pytest.mark.parametrize("epochs", [1, 2])
+def test_evaluations_after_fit_are_points_of_their_own(tmp_path, epochs):
+    class Tested(Frozen):
+        test_step = Frozen.validation_step
+
+    module, callback = Tested(nn.CrossEntropyLoss()), LossCurvesCallback(tmp_path, figure_every=0)
+    trainer = lightning.Trainer(callbacks=[callback], max_epochs=epochs, **QUIET)
+    trainer.fit(module, shuffled(), shuffled())
+    trainer.validate(module, shuffled(), verbose=False)
+    trainer.test(module, shuffled(), verbose=False)
+    run = load_run(tmp_path)
+    assert run.curve("loss", "val").steps.tolist() == list(range(epochs))
+    for phase in ("final_val", "final_test"):
+        assert_right_ids(run, phase, 30)
+        assert run.curve("step_loss", phase).steps.tolist() == [8 * epochs]

@@ -192,7 +192,7 @@ class _WatchedFunction:
         self._function, self.watcher, self._reader, self._keywords = function, watcher, reader, keywords
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        _calls.reductions.clear()
+        _calls.reductions = set()  # the compiler of torch 2.3 fails on `clear`
         _calls.depth += 1
         try:
             result = self._function(*args, **kwargs)

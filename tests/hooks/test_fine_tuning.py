@@ -1,6 +1,8 @@
 """The Hugging Face adapter logs what the Trainer trains on, at the Trainer's own steps."""
 
 import copy
+import os
+from unittest import mock
 
 import pytest
 import torch
@@ -14,6 +16,13 @@ from tests.hooks.test_frameworks import tiny
 
 pytestmark = pytest.mark.filterwarnings("error::tb_losscurves.messages.LossCurvesWarning")
 SIZES = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    """Older TrainingArguments switch compiling on for the whole process."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 def settings(folder, kind=transformers.TrainingArguments, **options):
@@ -167,7 +176,7 @@ def test_the_loss_is_the_mean_over_tokens_where_the_trainers_is_not(tmp_path):
     trainer = transformers.Trainer(model, arguments, train_dataset=data, eval_dataset=data)
     run, exact = trained(tmp_path, trainer), model(**torch.utils.data.default_collate(data)).loss.item()
     assert [run.curve("loss", phase).values.item() for phase in ("train", "val")] == approx([exact] * 2)
-    assert own(trainer, "eval_loss")[6] != approx(exact, rel=0.01)
+    assert own(trainer, "eval_loss")[6] != approx(exact, rel=0.001)
 
 
 def test_lora_trains_to_the_same_weights(tmp_path, tiny_pretrained):

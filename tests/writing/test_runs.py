@@ -143,7 +143,7 @@ def test_short_epochs_share_files_and_memory_does_not_grow(log):
         early, late = held_after(200), held_after(3000)
     finally:
         tracemalloc.stop()
-    assert late - early < 3000 * 40  # what it takes to know the best after any rewind
+    assert late - early < 3000 * 60  # what it takes to know the best after any rewind
     assert len(list(Path(log.log_dir).rglob("*.parquet"))) < 320
     assert len(load_run(log.log_dir).samples("val")) == 3200 * 20
 

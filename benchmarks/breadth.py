@@ -83,7 +83,8 @@ def hooks(
 ) -> str:
     """A loop that only calls the criterion, with hooks against the same with per-sample losses kept by hand."""
     scores, targets = batch[1].detach().requires_grad_(), batch[2]
-    loader = DataLoader(ReadyBatches(count * len(scores), (scores, targets)), len(scores), collate_fn=tuple)
+    data = ReadyBatches(count * len(scores), lambda: (scores, targets))
+    loader = DataLoader(data, len(scores), collate_fn=tuple)
     with LossLogger(tempfile.mkdtemp(dir=folder), figure_every=0) as log:
         watched, per_sample = log.watch(make()), make(reduction="none")
 

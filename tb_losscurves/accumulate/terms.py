@@ -28,7 +28,7 @@ from tb_losscurves.format.record import Columns
 HOST_BYTES = 1 << 20  # this much stays in the processor's caches
 DEVICE_BYTES = 1 << 23  # this much makes kernel launches cheap beside their work
 _REMEMBERED_PLANS = 256
-_PAIRS_OF_A_BATCH = 1 << 15
+_PAIRS_OF_A_BATCH = 1 << 12  # of a large one, for the figure
 _DEVICE_SLICES = 16
 
 Recipe = Callable[[Any, Any], Any]  # unreduced losses from outputs and targets

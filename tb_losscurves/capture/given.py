@@ -28,7 +28,7 @@ def given_piece(
     weights: Any,
     planner: Planner,
     hints: Hints,
-    samples: Any,
+    samples: int | None,
 ) -> Piece:
     """Raises on input that makes no sense. `samples` is the size of the tracked batch, if there is one."""
     ids = None if ids is None else as_ids(ids)

@@ -43,8 +43,8 @@ def attach(
     """Log `trainer.train()` and later evaluations. `options` are LossLogger's."""
     callback = LossCurvesCallback(trainer, log_dir, preview, options)
     trainer.add_callback(callback)
-    # A callback is shown neither the batches nor which data set is evaluated.
-    for name in ("training_step", "prediction_step", "evaluation_loop"):
+    # A callback is not shown the batches, which data set is evaluated, or an exception.
+    for name in ("train", "training_step", "prediction_step", "evaluation_loop"):
         method = getattr(trainer, name)
         setattr(trainer, name, update_wrapper(partial(getattr(callback, f"_around_{name}"), method), method))
     return callback
@@ -123,6 +123,12 @@ class LossCurvesCallback(TrainerCallback):
         if self._epoch is not None:
             self._steps.end_epoch(self._epoch, is_last=True)
         self._trained = self._close()
+
+    def _around_train(self, train: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return train(*args, **kwargs)
+        finally:
+            self._close()
 
     def _around_training_step(
         self, training_step: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any

@@ -201,6 +201,7 @@ def test_trainer_resumes_within_an_epoch_and_keeps_the_most_of_it(tmp_path, was_
     first.add_callback(Kill)
     with nullcontext() if was_ended else pytest.raises(AssertionError):
         first.train()
+    assert not hasattr(functional.cross_entropy, "__wrapped__")  # the hooks are gone, also after an exception
     make_trainer(tmp_path, model, data, num_train_epochs=3, eval_on_start=True).train(
         str(tmp_path / "checkpoints/checkpoint-8")
     )

@@ -19,3 +19,8 @@ def caller() -> tuple[FrameType, int]:
 
 def warn(message: str) -> None:
     warnings.warn(message, LossCurvesWarning, stacklevel=caller()[1])
+
+
+def as_reason(error: Exception | str) -> str:
+    """The error as a part of a sentence."""
+    return str(error).rstrip(".") or type(error).__name__

@@ -51,9 +51,7 @@ class Scale(NamedTuple):
     window: Window
     rows: int
     is_summed: bool  # the terms are sums over the batch
-    shared_by: int = (
-        0  # ranks, where a framework says that each batch's loss is its share of the whole step's
-    )
+    shared_by: int = 0  # ranks, where a framework makes each batch's loss its share of the whole step's
 
     @property
     def is_known(self) -> bool:

@@ -116,8 +116,7 @@ class Planner:
         if plan.can_wait:
             if recipe is not None:
                 batch = _worked_out(batch, recipe)
-            copy = np.ndarray.copy if type(losses) is np.ndarray else arrays.copy_of
-            return Term(name, plan, Batch._make([None if array is None else copy(array) for array in batch]))
+            return Term(name, plan, Batch._make([None if a is None else arrays.copy_of(a) for a in batch]))
         return Term(name, plan, Batch(None, None, targets), _reduce_in_slices(plan, batch, recipe))
 
     def _plan(self, batch: Batch, hints: Hints, samples: int | None, ids: int | None) -> Plan:

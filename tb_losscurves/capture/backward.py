@@ -9,6 +9,7 @@ from tb_losscurves.capture.graph import nearest_parameter, read_graph
 from tb_losscurves.capture.open_batch import Backward, OpenBatch
 from tb_losscurves.capture.recorder import Recorder
 from tb_losscurves.format.phases import is_held_out
+from tb_losscurves.messages import as_reason
 
 
 def begin_backward(
@@ -28,7 +29,7 @@ def begin_backward(
             if root.grad_fn is not None and not recorder.is_captured(root)
         ]
     except Exception as error:
-        batch.problem = batch.problem or str(error).rstrip(".") or type(error).__name__
+        batch.problem = batch.problem or as_reason(error)
         return []
 
 

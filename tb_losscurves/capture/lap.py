@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from tb_losscurves.accumulate.rows import LossSums
+from tb_losscurves.accumulate.rows import LossSums, sums_by_step
 from tb_losscurves.capture.open_batch import OpenBatch
 from tb_losscurves.capture.previews import Previewer
 from tb_losscurves.capture.tap import LoaderTap, Origin
@@ -59,8 +59,8 @@ class Lap:
     def recent_loss(self) -> float | None:
         """Of the latest batches that can be read without waiting for a device."""
         rows = self._recorder.recent_rows(self.phase)
-        if rows is None or not len(rows := rows.without_ignored()):
+        if rows is None or not (sums := sums_by_step([rows])):
             return None
         with np.errstate(all="ignore"):
-            curves = LossSums.merge([LossSums.of(rows)], by_step=False).compute()
+            curves = LossSums.merge(sums, by_step=False).compute()
         return float(curves[LOSS][1][0]) if LOSS in curves else None

@@ -16,6 +16,7 @@ from tb_losscurves.accumulate.tally import Tally
 from tb_losscurves.capture.alignment import Alignment
 from tb_losscurves.capture.previews import Previewer
 from tb_losscurves.format.record import Trail
+from tb_losscurves.messages import as_reason
 
 if TYPE_CHECKING:
     from tb_losscurves.capture.lap import Lap
@@ -62,7 +63,7 @@ class OpenPass:
             self.give_up(error)
 
     def give_up(self, error: Exception | str) -> None:
-        self.problem = self.problem or str(error).rstrip(".") or type(error).__name__
+        self.problem = self.problem or as_reason(error)
 
     def note(self, batch: "OpenBatch") -> None:
         """A tracked batch is about to be added."""

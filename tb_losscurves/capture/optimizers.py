@@ -14,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from tb_losscurves.accumulate.arrays import Number, as_number
 from tb_losscurves.capture import torch_private
+from tb_losscurves.capture.known_losses import is_sharded
 from tb_losscurves.capture.recorder import Recorder
 from tb_losscurves.format.tags import GRAD_NORM, LEARNING_RATE
 
@@ -124,11 +125,7 @@ def _gradient_norm(optimizer: Optimizer) -> Number:
     """None for sharded gradients, whose norm would take a collective."""
     parameters = _parameters(optimizer)
     gradients = [gradient for parameter in parameters if (gradient := parameter.grad) is not None]
-    if (
-        not gradients
-        or hasattr(gradients[0], "placements")
-        or torch_private.is_flattened_shard(parameters[0])
-    ):
+    if not gradients or is_sharded(gradients[0]) or torch_private.is_flattened_shard(parameters[0]):
         return None
     with torch.no_grad():
         gradients = [each.coalesce().values() if each.is_sparse else each for each in gradients]

@@ -1,5 +1,6 @@
 """A base for wrappers that are put in place of a user's object."""
 
+import operator
 from typing import Any
 
 
@@ -18,3 +19,14 @@ class StandIn:
             vars(self)[name] = value
         else:
             setattr(self._wrapped, name, value)
+
+
+class LoaderStandIn(StandIn):
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Frameworks shard only what is a DataLoader to `isinstance`, and pass anything else by."""
+        return type(self._wrapped)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple:
+        """Pickles as the plain loader."""
+        return operator.getitem, ([self._wrapped], 0)

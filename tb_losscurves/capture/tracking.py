@@ -1,7 +1,6 @@
 """A loader that tells the recorder which batch is being worked on, and is otherwise the loader itself."""
 
 import copy
-import operator
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cache, partial, wraps
@@ -12,13 +11,13 @@ from tb_losscurves.capture.passes import check_phase
 from tb_losscurves.capture.previews import Preview, Previewer
 from tb_losscurves.capture.progress import Progress
 from tb_losscurves.capture.recorder import Recorder
-from tb_losscurves.capture.stand_in import StandIn
+from tb_losscurves.capture.stand_in import LoaderStandIn
 from tb_losscurves.capture.tap import LoaderTap
 
 Item = TypeVar("Item")
 
 
-class TrackedLoader(StandIn, Generic[Item]):
+class TrackedLoader(LoaderStandIn, Generic[Item]):
     """Yields a loader's batches unchanged. Its other attributes, such as `dataset`, are the loader's."""
 
     def __new__(cls, recorder: Any = None, loader: Any = None, *args: Any, **kwargs: Any) -> "TrackedLoader":
@@ -43,11 +42,6 @@ class TrackedLoader(StandIn, Generic[Item]):
         if preview and dataset is None:
             recorder.say_once(f"Phase {phase!r} gets no previews: they need a DataLoader that has indices.")
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """Frameworks shard only what is a DataLoader to `isinstance`, and pass anything else by."""
-        return type(self._wrapped)
-
     def __getattr__(self, name: str) -> Any:
         # Lightning and Fabric ask for this to build a loader of the same type for each rank.
         if name == "__pl_saved_args":
@@ -64,10 +58,6 @@ class TrackedLoader(StandIn, Generic[Item]):
 
     def __copy__(self) -> "TrackedLoader[Item]":
         return self._track_alike(copy.copy(self._wrapped))
-
-    def __reduce_ex__(self, protocol: Any) -> tuple:
-        """Pickles as the plain loader."""
-        return operator.getitem, ([self._wrapped], 0)
 
     def _next(self) -> Item:
         """For a loader that is an iterator itself."""

@@ -17,6 +17,7 @@ from tb_losscurves.capture.open_batch import OpenBatch
 from tb_losscurves.capture.own_criteria import OwnCriterion
 from tb_losscurves.capture.recorder import Recorder
 from tb_losscurves.capture.torch_private import PrivateHook, is_being_traced, is_replaying, uncompiled
+from tb_losscurves.messages import as_reason
 
 Watched = TypeVar("Watched", bound=Callable[..., Any])
 
@@ -117,7 +118,7 @@ class Watcher:
                 sums = _calls.reductions == {"sum"}
                 term = reader.term(args, kwargs, result, recorder.planner, recorder.hints, batch.size, sums)
         except Exception as error:  # the criterion is the user's code, and has already worked for them
-            batch.problem = batch.problem or str(error).rstrip(".") or type(error).__name__
+            batch.problem = batch.problem or as_reason(error)
             return None
         finally:
             _calls.depth -= 1

@@ -19,9 +19,8 @@ def merge(shares: list[Share], ranks: int) -> Share:
         )
     if len(shares) == 1:
         return first
-    tables = [identifying_columns(share) for share in shares if share.rows]
     if len(shares) == ranks and not first.tracked and all(share.is_whole for share in shares):
-        for share in shares[len(shares) - _padding(tables) :]:
+        for share in shares[len(shares) - _padding(_tables(shares)) :]:
             share.rows[-1] = share.rows[-1].take(np.arange(len(share.rows[-1]) - 1))
 
     merged = replace(
@@ -33,7 +32,12 @@ def merge(shares: list[Share], ranks: int) -> Share:
         per_sample=all(share.per_sample for share in shares),
         pairs_are_all=all(share.pairs_are_all for share in shares),
     )
-    if tables and first.tracked and first.shards == 1 and _ids_collide(join_columns(tables)):
+    if (
+        first.tracked
+        and first.shards == 1
+        and (tables := _tables(shares))
+        and _ids_collide(join_columns(tables))
+    ):
         merged.has_ids = False
         merged.notes.append(
             f"The {phase!r} samples are stored without ids: each rank numbers a data set of its own."
@@ -41,6 +45,10 @@ def merge(shares: list[Share], ranks: int) -> Share:
     if pairs := [share.pairs for share in shares if share.pairs is not None]:
         merged.pairs = [np.concatenate(column) for column in zip(*pairs, strict=True)]
     return merged
+
+
+def _tables(shares: list[Share]) -> list[Columns]:
+    return [identifying_columns(share) for share in shares if share.rows]
 
 
 def identifying_columns(share: Share) -> Columns:

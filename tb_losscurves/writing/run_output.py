@@ -68,7 +68,6 @@ class Request:
 class RunOutput:
     def __init__(self, request: Request) -> None:
         self.figures = FigureSchedule(request.figure_every, request.class_names, self._add_figure)
-        self.retention = request.retention
         self._budgets: dict[str, PreviewBudget | None] = {}
         self._notes: set[tuple[str, str]] = set()
         self._declared: set[str] = set()

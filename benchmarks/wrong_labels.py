@@ -9,7 +9,8 @@ three more trainings of the same model; the other scores come from the one logge
 
 import argparse
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from torch import nn
 
 from benchmarks.timing import row
 from examples.fashion_mnist import LOOK_ALIKES, NOISES, flip_labels, read_split
-from tb_losscurves import LossLogger, load_run
+from tb_losscurves import LossLogger, Run, load_run
 
 SCORES = ("suspects", "mean loss", "mean margin", "cleanlab self-confidence", "cleanlab margin")
 COUNTS = ("changed", "our estimate", "cleanlab's")
@@ -89,6 +90,14 @@ def fit(
     return model.eval()
 
 
+@contextmanager
+def logged_run(problem: Problem, labels: torch.Tensor, epochs: int) -> Iterator[Run]:
+    with tempfile.TemporaryDirectory() as folder:
+        with LossLogger(folder, figure_every=0) as log:
+            fit(problem, labels, torch.arange(len(labels)), epochs, log)
+        yield load_run(folder)
+
+
 def out_of_fold_probabilities(problem: Problem, labels: torch.Tensor, epochs: int, seed: int) -> np.ndarray:
     probabilities = np.empty((len(labels), len(problem.look_alikes)))
     for kept, held_out in StratifiedKFold(3, shuffle=True, random_state=seed).split(labels, labels):
@@ -101,10 +110,7 @@ def out_of_fold_probabilities(problem: Problem, labels: torch.Tensor, epochs: in
 def experiment(problem: Problem, noise: str, rate: float, epochs: int, seed: int) -> list[float]:
     torch.manual_seed(seed)
     labels = flip_labels(problem.labels, rate, noise, problem.look_alikes)
-    with tempfile.TemporaryDirectory() as folder:
-        with LossLogger(folder, figure_every=0) as log:
-            fit(problem, labels, torch.arange(len(labels)), epochs, log)
-        run = load_run(folder)
+    with logged_run(problem, labels, epochs) as run:
         suspects, dynamics = run.suspects().sort_values("id"), run.dynamics("train")
 
     given, changed = labels.numpy(), (labels != problem.labels).numpy()

@@ -1,7 +1,8 @@
-"""Fine-tune a language model for one epoch, with a live loss curve, and perplexity every few steps."""
+"""Fine-tune a language model for one epoch, with a live loss curve, perplexity every few steps, and loss by source."""
 
 import argparse
 import random
+import string
 import tempfile
 
 from transformers import (
@@ -16,6 +17,7 @@ from tb_losscurves import load_run
 from tb_losscurves.integrations.huggingface import attach
 
 FOODS = ["rice", "lentils", "onions", "carrots", "barley", "beans", "leeks", "apples"]
+GARBLED = 7  # the text that is spoilt, for the logger to find
 TOWNS = ["the coast", "the hills", "the valley", "the north", "the islands"]
 
 
@@ -34,9 +36,15 @@ def arithmetic(rng: random.Random) -> str:
     return f"What is {first} plus {second}? It is {first + second}."
 
 
-def texts(count: int, seed: int) -> list[str]:
+def texts(count: int, seed: int) -> list[tuple[str, str]]:
+    """Each with the name of its source."""
     rng = random.Random(seed)
-    return [rng.choice([recipe, forecast, arithmetic])(rng) for _ in range(count)]
+    return [(source(rng), source.__name__) for source in rng.choices([recipe, forecast, arithmetic], k=count)]
+
+
+def garbled(length: int) -> str:
+    """As a failed download might leave."""
+    return "".join(random.Random(0).choices(string.ascii_letters + string.punctuation, k=length))
 
 
 def main() -> None:
@@ -52,7 +60,11 @@ def main() -> None:
         AutoModelForCausalLM.from_pretrained(args.model),
     )
     tokenizer.pad_token = tokenizer.eos_token
-    train_set, val_set = ([tokenizer(text) for text in texts(*each)] for each in [(args.texts, 0), (64, 1)])
+    train_texts, val_texts = texts(args.texts, 0), texts(64, 1)
+    train_texts[GARBLED] = garbled(60), "recipe"
+    train_set, val_set = (
+        [{**tokenizer(text), "source": source} for text, source in each] for each in (train_texts, val_texts)
+    )
 
     with tempfile.TemporaryDirectory() as checkpoints:
         settings = TrainingArguments(
@@ -71,6 +83,7 @@ def main() -> None:
             trainer,
             args.log_dir,
             monitor="perplexity/val",
+            metadata=["source"],
             preview=lambda row: tokenizer.decode(row["input_ids"]),
         )
         trainer.train()
@@ -81,6 +94,10 @@ def main() -> None:
         f"Perplexity went from {before.value:.1f} to {best.value:.2f}, at step {best.step}. The hardest texts:"
     )
     print(run.hardest("val", 3)[["id", "loss", "text"]].to_string(index=False))
+    print("\nValidation loss by source, at each step:")
+    print(run.slice_curves("val", "source").pivot(index="step", columns="source", values="loss").round(3))
+    print(f"\nSpikes in the training loss, where text {GARBLED} was garbled:")
+    print(run.spikes()[["step", "id", "loss", "share", "cause"]].to_string(index=False))
 
 
 if __name__ == "__main__":

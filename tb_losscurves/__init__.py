@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tb_losscurves.analysis.loading import RunCollection, load_run, load_runs
     from tb_losscurves.analysis.run import Run
     from tb_losscurves.logger import LossLogger
+    from tb_losscurves.previews import add_previews
     from tb_losscurves.writing.summary import EpochSummary, PhaseSummary
 
 # Imported on first use, so that readers never load torch and TensorBoard starts quickly.
@@ -18,6 +19,7 @@ _HOMES = {
     "PhaseSummary": "writing.summary",
     "Run": "analysis.run",
     "RunCollection": "analysis.loading",
+    "add_previews": "previews",
     "diff": "analysis.diff",
     "leaderboard": "analysis.leaderboard",
     "load_run": "analysis.loading",
@@ -29,6 +31,7 @@ __all__ = [
     "PhaseSummary",
     "Run",
     "RunCollection",
+    "add_previews",
     "diff",
     "leaderboard",
     "load_run",

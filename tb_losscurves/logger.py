@@ -15,6 +15,7 @@ from torch.utils.tensorboard import FileWriter, SummaryWriter, summary
 from tb_losscurves.accumulate.arrays import as_array, to_host
 from tb_losscurves.accumulate.metrics import METRICS
 from tb_losscurves.accumulate.shapes import TASKS, Hints
+from tb_losscurves.capture.phase_data import Extras
 from tb_losscurves.capture.previews import Preview
 from tb_losscurves.capture.recorder import Recorder
 from tb_losscurves.capture.tracking import Item, TrackedLoader
@@ -23,14 +24,14 @@ from tb_losscurves.format.credentials import mask_all
 from tb_losscurves.format.folder import RunFolder
 from tb_losscurves.format.hparams import flatten
 from tb_losscurves.format.monitor import Monitor
-from tb_losscurves.messages import warn
+from tb_losscurves.messages import as_reason, warn
 from tb_losscurves.ranks.exchange import find_rank
 from tb_losscurves.writing.class_names import as_class_names
 from tb_losscurves.writing.encoding import SHARED_CHARTS, image_summary
 from tb_losscurves.writing.event_route import EventRoute, RoutedWriter
 from tb_losscurves.writing.lineage import Bookmark
 from tb_losscurves.writing.retention import Retention
-from tb_losscurves.writing.run_output import Request
+from tb_losscurves.writing.run_output import Request, RunOutput
 from tb_losscurves.writing.session import Session
 from tb_losscurves.writing.summary import EpochSummary
 
@@ -154,6 +155,7 @@ class LossLogger(SummaryWriter):
         *,
         ids: Any = None,
         weights: Any = None,
+        metadata: Any = None,
     ) -> None:
         """Record a batch without waiting for its device.
 
@@ -165,8 +167,9 @@ class LossLogger(SummaryWriter):
             targets: What the outputs should be.
             ids: An integer or string for each sample. Inside `track`, they default to the data set's indices.
             weights: The mean's denominators. The loss is the sum of losses over the sum of weights.
+            metadata: A dict of columns, such as each sample's source or length, to slice the loss by.
         """
-        self._recorder.add(phase, losses, outputs, targets, ids, weights)
+        self._recorder.add(phase, losses, outputs, targets, ids, weights, metadata)
 
     def end_epoch(self, epoch: int | None = None) -> EpochSummary:
         """End every phase that received batches. In a distributed job, call it on every rank."""
@@ -198,17 +201,25 @@ class LossLogger(SummaryWriter):
         return watcher.watch_everything() if criterion is None else watcher.watch(criterion)
 
     def track(
-        self, loader: Iterable[Item], phase: str, *, preview: Preview = None, progress: bool | None = None
+        self,
+        loader: Iterable[Item],
+        phase: str,
+        *,
+        preview: Preview = None,
+        metadata: Any = None,
+        progress: bool | None = None,
     ) -> TrackedLoader[Item]:
         """The loader's batches, unchanged, each known to the logger by its phase and its data set indices.
 
         Args:
-            preview: True stores the first picture or text of the hardest samples. A function is given
-                `dataset[i]`, and returns the picture or text to store.
+            preview: True stores the first picture or text of the samples that the views show. A function is
+                given `dataset[i]`, and returns the picture or text to store.
+            metadata: True stores the data set's file names. A DataFrame or dict of columns, with a row for each
+                id, stores those. A list names columns of a Hugging Face data set.
             progress: Whether to show a bar. By default there is one on a terminal and in a notebook.
         """
         progress = False if progress is None and not self._events.leads else progress
-        return TrackedLoader(self._recorder, loader, phase, preview, progress)
+        return TrackedLoader(self._recorder, loader, phase, Extras(preview, metadata), progress)
 
     def add_fit_figure(
         self,
@@ -275,7 +286,10 @@ class LossLogger(SummaryWriter):
 
     def close(self) -> None:
         """End the open epoch, unless an exception is being handled, and write everything."""
-        self._session.close(is_orderly=_exceptions()[0] in (id(None), self._exceptions_at_start[0]))
+        is_orderly = _exceptions()[0] in (id(None), self._exceptions_at_start[0])
+        self._session.close(is_orderly)
+        if is_orderly:
+            _complete_previews(self._events.output)
 
     def __enter__(self) -> "LossLogger":
         return self
@@ -303,6 +317,19 @@ def _metrics(names: Iterable[str], monitor: Monitor) -> frozenset[str]:
 def _exceptions() -> tuple[int, int]:
     """The identities of the exception being handled, and of the last one that nothing caught."""
     return id(sys.exc_info()[1]), id(getattr(sys, "last_value", None))
+
+
+def _complete_previews(output: RunOutput | None) -> None:
+    """Only the finished run shows which samples are suspects, and which epoch is best."""
+    while output is not None and output.previewers:
+        from tb_losscurves.analysis.loading import load_run
+        from tb_losscurves.previews import store_previews
+
+        phase, previewer = output.previewers.popitem()
+        try:
+            store_previews(load_run(str(output.folder)), phase, previewer)
+        except Exception as error:  # the data set and the preview function are the user's code
+            warn(f"Phase {phase!r} gets no more previews: {as_reason(error)}.")
 
 
 def _close_forgotten(session: Session, exceptions_at_start: tuple[int, int]) -> None:

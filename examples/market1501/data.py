@@ -80,6 +80,10 @@ class Market:
         return "\n".join(lines)
 
 
+def names_and_cameras(records: Sequence[Record]) -> dict[str, list]:
+    return {"file": [record.name for record in records], "camera": [record.camera for record in records]}
+
+
 def identity_name(identity: int) -> str:
     return {JUNK: "junk", DISTRACTOR: "distractor"}.get(identity, f"{identity:04d}")
 

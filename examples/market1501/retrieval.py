@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 from tb_losscurves import LossLogger
 
 from .batches import plain_input
-from .data import JUNK, Market
+from .data import JUNK, Market, names_and_cameras
 from .evaluation import Gallery, Scores, evaluate, similarity_rows
 from .figures import MATCHES_SHOWN, Match, cmc_figure, matches_figure, spread_of_queries
 from .model import FEATURES, ReidModel
@@ -91,7 +91,8 @@ class Retrieval:
         results = TensorDataset(torch.from_numpy(self.query_pixels), losses, predictions, targets)
         share = scores.query[self.process.rank :: self.process.ranks].tolist()
         loader = DataLoader(results, batch_size=256, sampler=share)
-        for _, *batch in log.track(loader, self.phase, preview=preview, progress=False):
+        metadata = names_and_cameras(self.queries)
+        for _, *batch in log.track(loader, self.phase, preview=preview, metadata=metadata, progress=False):
             log.add_batch(self.phase, *batch)
 
     def top_matches(self, index: int, similarities: np.ndarray, preview: bool) -> list[Match]:

@@ -13,7 +13,7 @@ from tb_losscurves.figures.curves import plot_curves
 
 from .batches import IdentityBatches
 from .checkpoints import restore, save_checkpoint
-from .data import InputError, Market, Record, identity_name
+from .data import InputError, Market, Record, identity_name, names_and_cameras
 from .model import ReidModel, pretrained_resnet
 from .processes import Process
 from .recipes import Recipe
@@ -37,6 +37,7 @@ def train(
     model = ReidModel(resnet, recipe, len({record.identity for record in market.train})).to(process.device)
     classes = market.classes()
     train_set, val_set = (labelled(market, records, classes) for records in (market.train, market.val))
+    train_table, val_table = names_and_cameras(market.train), names_and_cameras(market.val)
     batches = IdentityBatches(train_set.tensors[1], recipe, process.rank, process.ranks)
     if not len(batches):
         raise InputError(
@@ -69,8 +70,9 @@ def train(
             # Seeded by epoch, so that a resumed training repeats an unbroken one.
             torch.manual_seed(hash((recipe.seed, epoch, process.rank)))
             batches.epoch = epoch
-            trainer.train(log.track(train_loader, "train", preview=preview))
-            trainer.validate(islice(log.track(val_loader, "val", preview=preview), recipe.max_batches))
+            trainer.train(log.track(train_loader, "train", preview=preview, metadata=train_table))
+            val_batches = log.track(val_loader, "val", preview=preview, metadata=val_table)
+            trainer.validate(islice(val_batches, recipe.max_batches))
             if epoch + 1 == recipe.epochs or (epoch + 1) % evaluate_every == 0:
                 process.say(retrieval.describe(retrieval.log(model, log, classes, epoch, preview)))
             summary = log.end_epoch(epoch)

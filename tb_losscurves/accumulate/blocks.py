@@ -16,6 +16,7 @@ from tb_losscurves.accumulate.rows import Rows, TermRows
 from tb_losscurves.accumulate.tasks import Task
 from tb_losscurves.accumulate.terms import Term, reduce_terms
 from tb_losscurves.accumulate.transfer import Transfer
+from tb_losscurves.format.record import INDEX, Columns
 
 
 @dataclass(slots=True)
@@ -28,6 +29,8 @@ class Piece:
     names: Sequence[str] = ()  # the terms', in that case
     total: Number = None  # what the script says the whole loss is
     ids: Any = None
+    indices: tuple[int, ...] | None = None  # in the data set, where the ids are the script's own
+    metadata: Columns | None = None
     real_rows: int | None = None  # where the rest pad the ranks to equal lengths
     step: int = 0
     trained: Mix | None = None  # the latest training batch's
@@ -43,6 +46,8 @@ class Piece:
             plans,
             self.rows,
             type(self.ids),
+            self.indices is None,
+            self.metadata and [(name, type(column)) for name, column in self.metadata.items()],
             self.total is None,
             mix,
             self.asides and [t.name for t in self.asides],
@@ -80,6 +85,10 @@ class Block:
             moving["total"] = arrays.stack_numbers([piece.total for piece in pieces])
         if first.ids is not None:
             moving["id"] = join_ids([piece.ids for piece in pieces])
+        if first.indices is not None:
+            moving[0, INDEX] = join_ids([piece.indices for piece in pieces])
+        for name in first.metadata or ():
+            moving[0, name] = join_ids([(piece.metadata or {})[name] for piece in pieces])
         self._transfer = Transfer(moving)
         for term in first.terms:
             term.release()
@@ -114,7 +123,7 @@ class Block:
             if all(term.name != aside.name for term in terms):
                 terms.append(TermRows(aside.name, host["aside", place].repeat(first.rows), None, 0.0, False))
                 makeup = makeup._replace(shows_terms=True)
-        rows = Rows(self._task, columns, terms, makeup)
+        rows = Rows(self._task, columns, terms, makeup, {term.name: term.setup for term in first.terms})
         if weights is not None and not weights.all():
             # A sample is ignored only if each of its own terms ignores it.
             others: list[Any] = [term.weights for term in rows.parts if term.is_own]

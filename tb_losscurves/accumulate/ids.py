@@ -13,6 +13,7 @@ import torch
 from tb_losscurves.accumulate import arrays
 
 _STRING = pa.string()
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def as_ids(ids: Any) -> Any:
@@ -48,6 +49,11 @@ def _as_strings(ids: Sequence[Any]) -> pa.Array:
         return pa.array(map(os.fspath, ids), _STRING)
     except TypeError:
         raise TypeError("ids mix strings with other things. Make them all integers or all strings.") from None
+
+
+def scrambled(ids: np.ndarray) -> np.ndarray:
+    """Any regular run of ids, spread evenly over the unsigned 64-bit numbers."""
+    return ids.astype(np.uint64) * _GOLDEN
 
 
 def id_kind(ids: Any) -> str:

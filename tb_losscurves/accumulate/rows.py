@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tb_losscurves.accumulate.mix import Makeup
+from tb_losscurves.accumulate.mix import REST, Makeup
 from tb_losscurves.accumulate.tasks import Task
 from tb_losscurves.format import tags
 from tb_losscurves.format.record import Columns, take_rows
@@ -36,6 +36,7 @@ class Rows:
     columns: Columns  # the step, the id and the predictions
     terms: list[TermRows]
     makeup: Makeup
+    setups: dict[str, str]  # of the terms, by name
     counted: np.ndarray | None = None  # where some rows are ignored
     known_sums: "LossSums | None" = None
 
@@ -118,6 +119,15 @@ class LossSums:
     def take(self, columns: np.ndarray) -> "LossSums":
         terms = {name: sums[:, columns] for name, sums in self.terms.items()}
         return replace(self, steps=self.steps[columns], counts=self.counts[columns], terms=terms)
+
+    def first_fault(self) -> tuple[int, list[str]] | None:
+        """The first step whose loss is NaN or infinite, and the named terms that are so."""
+        faults = {name: ~np.isfinite(sums[1]) for name, sums in self.terms.items()}
+        if not len(places := np.flatnonzero(np.any(list(faults.values()), 0))):
+            return None
+        # What is left over of a total is not finite whenever a term is not.
+        names = [name for name, fault in faults.items() if name and fault[places[0]]]
+        return int(self.steps[places[0]]), [name for name in names if name != REST] or names
 
     def compute(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """The steps and values of the loss and of each term, by their curves' names."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tb_losscurves.accumulate.criterion import describe_criterion
 from tb_losscurves.accumulate.metrics import Statistics, compute_metrics, merge_statistics
 from tb_losscurves.accumulate.mix import Makeup
 from tb_losscurves.accumulate.pairs import SAMPLE_LIMIT, EvenSample, Pairs
@@ -37,6 +38,10 @@ class Tally:
         self._non_finite = 0
         self._first_non_finite: list[Any] = []
         self._has_ids = False
+        self.criterion = ""
+        self.first_fault: tuple[int, list[str]] | None = (
+            None  # the first step that is not finite, and its terms
+        )
 
     def add(self, share: Share) -> Columns:
         """Gives the rows as they are stored."""
@@ -48,8 +53,11 @@ class Tally:
             by_task[type(rows.task)].append(rows)
             self._note(rows)
         with np.errstate(all="ignore"):
-            sums = [*filter(None, [self._sums]), *map(LossSums.of, blocks)]
-            self._sums = LossSums.merge(sums, by_step=False)
+            sums = list(map(LossSums.of, blocks))
+            self._sums = LossSums.merge([*filter(None, [self._sums]), *sums], by_step=False)
+            self.criterion = self.criterion or describe_criterion(blocks[0])
+            if self.first_fault is None and self._sums.first_fault():
+                self.first_fault = LossSums.merge(sums).first_fault()
             columns = join_columns([self._predict(alike) for alike in by_task.values()])
         if not share.has_ids:
             columns.pop("id", None)
@@ -158,7 +166,7 @@ class Tally:
             rows = rows[:_NAMED_SAMPLES]
             self._first_non_finite += (rows + self.count if ids is None else ids.take(rows)).tolist()
             del self._first_non_finite[_NAMED_SAMPLES:]
-        if self.keeps_hardest and isinstance(ids, np.ndarray):
+        if self.keeps_hardest and ids is not None:
             both = join_columns([*filter(None, [self.hardest]), {"id": ids, "loss": losses}])
             kept = min(HARDEST, len(both["id"]))
             self.hardest = take_rows(both, np.argpartition(both["loss"], -kept)[-kept:])  # NaN sorts last

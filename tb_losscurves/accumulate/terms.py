@@ -46,6 +46,7 @@ class Plan:
     fill: float  # the share of a block that one such term takes
     recipe: Recipe | None = None  # where even the losses can wait
     reduction: str = "mean"  # of the calls that the recipe is for
+    setup: str = ""  # likewise
 
     @property
     def can_wait(self) -> bool:
@@ -69,6 +70,8 @@ class Term:
     node: Any = None  # the result's place in the autograd graph
     reduction: str = "mean"
     elements: int = 1  # of the result
+    setup: str = ""  # the settings that make it another loss, such as "(delta=2.0)"
+    is_in_order: bool = False  # it was seen to be given one of the batch's own tensors as its targets
     is_watched: bool = False  # the user named this criterion
 
     def release(self) -> None:

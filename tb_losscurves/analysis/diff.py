@@ -8,14 +8,19 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.special import bdtr, stdtr
 
 from tb_losscurves.analysis.groups import t_interval
 from tb_losscurves.analysis.loading import Location, load_run
-from tb_losscurves.analysis.pairing import Side, pair_samples, read_side
+from tb_losscurves.analysis.pairing import Side, check_same_data, pair_samples, read_side
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples import name_classes
-from tb_losscurves.analysis.samples.records import to_series
+from tb_losscurves.analysis.samples.metadata import Metadata
+from tb_losscurves.analysis.samples.records import Records, to_series
+from tb_losscurves.analysis.samples.slices import BINS, Slicer, labelled, measures
+from tb_losscurves.format.identity import losses_differ
 from tb_losscurves.format.record import Columns
 from tb_losscurves.format.spellings import VAL
 
@@ -47,20 +52,45 @@ class Diff:
     by_class: pd.DataFrame
     caveats: list[str]
     columns: Columns  # those of `samples`, as arrays
-    units: tuple[str, str] = ("epoch", "epoch")  # "pass" for a run without epochs
+    units: tuple[str, str]  # "epoch", or "pass" for a run without epochs
+    has_one_loss: bool  # False where the loss functions differ, and the loss's statistics are NaN
+    _records: tuple[Records, Records]
 
     @cached_property
     def samples(self) -> pd.DataFrame:
-        return pd.DataFrame({name: to_series(column) for name, column in self.columns.items()})
+        return self._described.metadata.beside(
+            pd.DataFrame({name: to_series(c) for name, c in self.columns.items()})
+        )
+
+    @property
+    def metadata(self) -> Metadata:
+        return self._described.metadata
+
+    def by_slice(self, column: str, *, bins: int | None = BINS) -> pd.DataFrame:
+        """One row a value of a metadata column, those that lost most first. The columns are `by_class`'s."""
+        slicer, ids = Slicer(self._described, column, bins, None), self.columns["id"]
+        table = self._described.with_metadata([], [slicer.stored])
+        codes, labels, _ = slicer.levels(table)
+        changes = _changes(
+            self.columns, codes[pc.index_in(ids, table["id"].combine_chunks()).to_numpy()], self.has_one_loss
+        )
+        return _worst_first(labelled(changes, slicer.name, labels))
+
+    @property
+    def _described(self) -> Records:
+        return max(reversed(self._records), key=lambda records: len(records.metadata.names))
 
     @property
     def summary(self) -> str:
         low, high = self.loss_interval
+        when_a, when_b = f"{self.units[0]} {self.epoch_a}", f"{self.units[1]} {self.epoch_b}"
         text = (
             f"On {self.count:,} {self.phase} samples, the loss goes from {self.loss_a:.4g} ({self.a}, "
-            f"{self.units[0]} {self.epoch_a}) to {self.loss_b:.4g} ({self.b}, {self.units[1]} {self.epoch_b})"
+            f"{when_a}) to {self.loss_b:.4g} ({self.b}, {when_b})"
         )
-        if math.isfinite(low):
+        if not self.has_one_loss:
+            text = f"On {self.count:,} {self.phase} samples, {self.a} ({when_a}) is compared with {self.b} ({when_b})"
+        elif math.isfinite(low):
             verdict = "lower" if high < 0 else "higher" if low > 0 else "no clear difference"
             text += f": {verdict}, {self.loss_delta:+.3g} with a 95% interval of {low:+.3g} to {high:+.3g}"
         text += "."
@@ -82,22 +112,38 @@ def diff(
     b: Run | Location,
     phase: str = VAL,
     epoch: EpochChoice | tuple[EpochChoice, EpochChoice] = "best",
+    *,
+    assume_same: bool = False,
 ) -> Diff:
     """Compare two runs on the same samples, at each one's best or last epoch, or at numbered ones.
 
-    Raises ValueError if a run has no sample ids, or if the same id has different targets in the two.
+    Raises ValueError if a run has no sample ids, or if the two saw different data. Where their loss functions
+    differ, only their errors are compared. `assume_same` passes over the stored evidence of both.
     """
     runs = _two_runs(a, b)
     choices = epoch if isinstance(epoch, tuple | list) else (epoch, epoch)
     one, other = (read_side(run, phase, choice) for run, choice in zip(runs, choices, strict=True))
     samples = pair_samples(one, other)
+    doubts = [] if assume_same else check_same_data(one, other)
+    criteria = [side.run.store.span(side.phase, side.epoch).criterion for side in (one, other)]
+    has_one_loss = assume_same or not losses_differ(*criteria)
+    if not has_one_loss:
+        doubts.append(
+            f"{one.run.name} logged {criteria[0]} and {other.run.name} {criteria[1]}, which can't be compared."
+        )
+        if "right_a" not in samples:
+            raise ValueError(f"{doubts[-1]} Evaluate both with the same loss.")
 
     loss_a, influence_a = _mean_loss(samples, "a")
     loss_b, influence_b = _mean_loss(samples, "b")
-    count, delta = len(samples["id"]), loss_b - loss_a
+    count, delta = len(samples["id"]), loss_b - loss_a if has_one_loss else math.nan
     with np.errstate(invalid="ignore", over="ignore"):
         error = float((influence_b - influence_a).std(ddof=1)) / math.sqrt(count) if count > 1 else math.nan
-    loss_p_value = float(delta == 0) if error == 0 else 2 * float(stdtr(count - 1, -abs(delta) / error))
+    loss_p_value = (
+        float(delta == 0)
+        if error == 0 and has_one_loss
+        else 2 * float(stdtr(count - 1, -abs(delta) / (error or 1)))
+    )
 
     is_graded = "right_a" in samples
     fixed = _ids_where(samples, samples["right_a"] < samples["right_b"]) if is_graded else []
@@ -119,10 +165,12 @@ def diff(
         error_b=float((~samples["right_b"]).mean()) if is_graded else None,
         fixed=fixed,
         broken=broken,
-        by_class=_by_class(samples, one.run.class_names or other.run.class_names),
+        by_class=_by_class(samples, one.run.class_names or other.run.class_names, has_one_loss),
         columns=samples,
         units=(one.run.store.unit(one.phase), other.run.store.unit(other.phase)),
-        caveats=_caveats(one, other, samples),
+        caveats=doubts + _caveats(one, other, samples),
+        has_one_loss=has_one_loss,
+        _records=(one.records, other.records),
     )
 
 
@@ -155,20 +203,44 @@ def _mcnemar(fixed: int, broken: int) -> float:
     return min(1.0, 2 * float(bdtr(min(fixed, broken), fixed + broken, 0.5)))
 
 
-def _by_class(samples: Columns, class_names: list[str] | None) -> pd.DataFrame:
-    """One row a class, those that lost most first."""
+def _by_class(samples: Columns, class_names: list[str] | None, has_one_loss: bool) -> pd.DataFrame:
     if "right_a" not in samples or "target" not in samples:
         return pd.DataFrame(columns=["target", "count", "fixed", "broken", "net", "loss_delta"])
-    rows, classes = pd.factorize(samples["target"], sort=True)
-    was, now, count = samples["right_a"], samples["right_b"], np.bincount(rows)
-    fixed, broken = (np.bincount(rows[chosen], minlength=len(classes)) for chosen in (was < now, was > now))
-    with np.errstate(invalid="ignore"):
-        delta = np.bincount(rows, samples["loss_b"].astype(float) - samples["loss_a"]) / count
-    table = pd.DataFrame({"target": classes, "count": count, "fixed": fixed, "broken": broken})
-    table = table.assign(net=fixed - broken, loss_delta=delta)
+    codes, classes = pd.factorize(samples["target"], sort=True)
+    table = labelled(_changes(samples, codes, has_one_loss), "target", list(classes))
     if class_names:
         table.insert(1, "target_name", name_classes(table["target"], class_names))
-    return table.sort_values("net", kind="stable", ignore_index=True)
+    return _worst_first(table)
+
+
+def _changes(samples: Columns, codes: np.ndarray, has_one_loss: bool) -> pd.DataFrame:
+    """For each code that occurs."""
+    size, means = codes.max() + 1, []
+    for side in "ab":
+        own = {name: samples[f"{name}_{side}"] for name in ("loss", "weight") if f"{name}_{side}" in samples}
+        means.append(measures(pa.table(own), codes, size))
+    table = means[0][["count"]].copy()
+    if "right_a" in samples:
+        was, now = samples["right_a"], samples["right_b"]
+        fixed, broken = (
+            np.bincount(codes[chosen], minlength=size)[table.index] for chosen in (was < now, was > now)
+        )
+        table = table.assign(fixed=fixed, broken=broken, net=fixed - broken)
+    return table.assign(loss_delta=means[1]["loss"] - means[0]["loss"] if has_one_loss else np.nan)
+
+
+def most_changed(table: pd.DataFrame, count: int) -> pd.DataFrame:
+    """Of `by_class` or `by_slice`, in its order. Gains never crowd out the losses, nor losses the gains."""
+    if "net" in table:
+        table = table[table["fixed"] + table["broken"] > 0]
+    gain = (table["net"] if "net" in table else -table["loss_delta"]).astype(float)
+    places = gain.abs().groupby(gain < 0).rank(method="first", ascending=False) + len(gain) * (gain == 0)
+    return table[table.index.isin(places.nsmallest(count).index)]
+
+
+def _worst_first(table: pd.DataFrame) -> pd.DataFrame:
+    key = "net" if "net" in table else "loss_delta"
+    return table.sort_values(key, ascending=key == "net", kind="stable", ignore_index=True)
 
 
 def _caveats(one: Side, other: Side, samples: Columns) -> list[str]:

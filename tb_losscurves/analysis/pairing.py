@@ -8,8 +8,10 @@ import pyarrow.compute as pc
 
 from tb_losscurves.analysis.epoch_choice import choose_epoch
 from tb_losscurves.analysis.run import Run
+from tb_losscurves.analysis.sameness import sameness
 from tb_losscurves.analysis.samples.matching import places_among
 from tb_losscurves.analysis.samples.records import Records, to_array
+from tb_losscurves.format.identity import Sameness
 from tb_losscurves.format.record import Columns, take_rows
 
 
@@ -20,6 +22,7 @@ class Side(NamedTuple):
     columns: Columns  # one row for each id, in their order
     chosen_on_itself: bool
     remarks: list[str]
+    records: Records
 
     @property
     def size(self) -> int:
@@ -37,9 +40,9 @@ def read_side(run: Run, phase: str, choice: int | str) -> Side:
         columns["right"] = columns["target"] == columns["prediction"]
     elif entry.task == "multilabel" and records.has("wrong"):
         columns["right"] = columns["wrong"] == 0
-    if entry.rows < entry.count:
+    if run.store.is_thinned(phase, epoch):
         remarks.append(
-            f"{run.name} stored {entry.rows:,} of its {entry.count:,} samples, and only those count."
+            f"{run.name} stored {len(ids):,} of its {entry.count:,} samples, and only those count."
         )
     if entry.partial:
         remarks.append(f"Epoch {epoch} of {run.name} is partial: {entry.partial}.")
@@ -48,7 +51,31 @@ def read_side(run: Run, phase: str, choice: int | str) -> Side:
         # Repeats are not independent, and would make the interval too narrow.
         columns = take_rows(columns, np.flatnonzero(is_last_visit))
         remarks.append(f"{run.name} saw some samples more than once in the epoch. One record of each counts.")
-    return Side(run, phase, epoch, columns, chosen_on_itself, remarks)
+    return Side(run, phase, epoch, columns, chosen_on_itself, remarks, records)
+
+
+def check_same_data(a: Side, b: Side) -> list[str]:
+    """Raises where the runs' records show that an id names different samples. Gives any caveat."""
+    verdict = sameness(a.run.store, b.run.store, (a.phase, b.phase), (a.epoch, b.epoch))
+    is_old = any(side.run.store.span(side.phase, side.epoch).data is None for side in (a, b))
+    if verdict is Sameness.DIFFERENT:
+        why = (
+            "one numbers a Subset's samples by their places in it"
+            if is_old
+            else f"their {a.phase} inputs differ"
+        )
+        raise ValueError(
+            f"{a.run.name} and {b.run.name} saw different data, so their samples can't be paired: {why}. If an id "
+            "does name the same sample in both, pass assume_same=True, or --assume-same."
+        )
+    if verdict is Sameness.UNKNOWN:
+        why = (
+            "An earlier version stored no evidence of its data"
+            if is_old
+            else "The runs hold too little evidence of their data"
+        )
+        return [f"{why}, so it could not be checked that an id names the same sample in both."]
+    return []
 
 
 def pair_samples(a: Side, b: Side) -> Columns:

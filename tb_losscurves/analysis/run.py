@@ -51,8 +51,6 @@ class Run(SampleQueries):
         self.peers: Callable[[], Iterable[Run]] = tuple  # the runs that were loaded with this one
         self._parts, self._overrides = parts, overrides
         self._marker = next((contents.marker for _, contents in parts if contents.marker), None)
-        names = (self._marker or {}).get("class_names")
-        self.class_names = [str(name) for name in names] if isinstance(names, list) else None
         parent = (self._marker or {}).get("parent")
         self.parent = parent if isinstance(parent, dict) else None  # the run whose checkpoint this began from
         self.monitor = Monitor.stored_in(self._marker)
@@ -73,6 +71,14 @@ class Run(SampleQueries):
                 except FormatError as error:
                     warn(str(error))
         return mask_all(found)
+
+    @cached_property
+    def class_names(self) -> list[str] | None:  # type: ignore[override]
+        """As given to the logger, or else as a data set had them."""
+        if isinstance(names := (self._marker or {}).get("class_names"), list):
+            return [str(name) for name in names]
+        found = (self.journal.described(phase, "class_names") for phase in self.journal.by_phase)
+        return next(filter(None, found), None)
 
     @cached_property
     def journal(self) -> Journal:

@@ -9,10 +9,12 @@ from torch import Tensor
 from tb_losscurves.accumulate.arrays import as_number
 from tb_losscurves.accumulate.blocks import Piece
 from tb_losscurves.accumulate.ids import as_ids
+from tb_losscurves.accumulate.metadata import as_columns
 from tb_losscurves.accumulate.mix import Makeup, Mix, Role, lone
 from tb_losscurves.accumulate.shapes import Hints, as_batch
 from tb_losscurves.accumulate.terms import Planner
 from tb_losscurves.capture.open_batch import OpenBatch
+from tb_losscurves.format.record import Columns
 from tb_losscurves.format.tags import LOSS
 
 MAX_TERMS = 256
@@ -85,3 +87,19 @@ def give_to_batch(
 def has_gradient(losses: Any) -> bool:
     parts = losses.values() if isinstance(losses, Mapping) else [losses]
     return any(getattr(part, "requires_grad", False) for part in parts)
+
+
+def checked_metadata(metadata: Any, rows: int | None) -> Columns:
+    columns = as_columns(metadata)
+    for column in columns.values():
+        if rows not in (None, len(column)):
+            raise ValueError(f"metadata has {len(column):,} rows, and the batch has {rows:,} samples.")
+    return columns
+
+
+def give_metadata(batch: OpenBatch, metadata: Any, to_latest_piece: bool) -> None:
+    """With a lone number, it describes the whole batch."""
+    if to_latest_piece:
+        batch.given[-1].metadata = checked_metadata(metadata, batch.given[-1].rows)
+    else:
+        batch.metadata = checked_metadata(metadata, batch.size)

@@ -17,6 +17,7 @@ from tb_losscurves.capture.torch_private import saved_log_softmax
 
 _CLASSES, _VALUES, _NO_PREDICTION = Hints("multiclass", class_dim=1), Hints("regression"), Hints("none")
 _LOGITS = Hints("binary", from_logits=True)
+_SHAPING = ("weight", "pos_weight", "label_smoothing", "delta", "beta", "margin", "p")
 FUSED = "linear_cross_entropy"  # it calls cross_entropy, unless it works in chunks
 
 # Each function's module, and what it says about the task.
@@ -88,7 +89,9 @@ class KnownLoss:
                     self._kept(outputs, result),
                     (targets.detach() if targets.requires_grad else targets).clone(),
                 )
-                return Term(self.name, plan, kept, None, result.grad_fn, plan.reduction, result.numel())
+                return Term(
+                    self.name, plan, kept, None, result.grad_fn, plan.reduction, result.numel(), plan.setup
+                )
 
         given = self.arguments(args, kwargs)
         recipe, hints = None if is_sharded(result) else self._recipe(given), self._hints(given, told)
@@ -100,14 +103,25 @@ class KnownLoss:
                 )
             else:
                 term = term_of(self.name, self._unreduced(given, result), hints, planner, samples)
-        term.node, term.elements = result.grad_fn, result.numel()
+        term.node, term.elements, term.setup = result.grad_fn, result.numel(), self._setup(given)
         term.reduction = "mean" if given["reduction"] == "batchmean" else given["reduction"]
         if key is not None and term.plan.can_wait and recipe is not None and args[0].dtype is torch.float32:
-            planner.remember(key, replace(term.plan, recipe=recipe, reduction=term.reduction))
+            planner.remember(
+                key, replace(term.plan, recipe=recipe, reduction=term.reduction, setup=term.setup)
+            )
             return self.term(
                 args, kwargs, result, planner, told, samples
             )  # rounded as the later ones will be
         return term
+
+    def _setup(self, given: dict[str, Any]) -> str:
+        """A tensor is only named, since its values may be on a device."""
+        changed = [
+            name if isinstance(value, Tensor) else f"{name}={value:g}"
+            for name in _SHAPING
+            if isinstance(value := given.get(name), Tensor) or value not in (None, self._defaults.get(name))
+        ]
+        return f"({', '.join(changed)})" if changed else ""
 
     def _kept(self, outputs: Tensor, result: Tensor) -> Tensor:
         if self.name != "cross_entropy":

@@ -7,7 +7,7 @@ import torch
 
 from tb_losscurves.accumulate.rows import LossSums, sums_by_step
 from tb_losscurves.capture.open_batch import OpenBatch
-from tb_losscurves.capture.previews import Previewer
+from tb_losscurves.capture.phase_data import Extras
 from tb_losscurves.capture.tap import LoaderTap, Origin
 from tb_losscurves.format.tags import LOSS
 
@@ -16,13 +16,11 @@ if TYPE_CHECKING:
 
 
 class Lap:
-    def __init__(
-        self, recorder: "Recorder", phase: str, tap: LoaderTap | None, previewer: Previewer | None = None
-    ) -> None:
+    def __init__(self, recorder: "Recorder", phase: str, tap: LoaderTap | None, extras: Extras) -> None:
         # Scoring the training set must not mix into the record of training on it.
         rescores = not torch.is_grad_enabled() and recorder.is_training(phase)
         self.phase = f"{phase}_eval" if rescores else phase
-        self.asked_phase, self.tap, self.previewer = phase, tap, previewer
+        self.asked_phase, self.tap, self.source = phase, tap, recorder.source_for(self.phase, tap, extras)
         self.dataset = None if tap is None else tap.dataset
         self.batches = 0
         self.is_over = self.is_whole = False

@@ -38,6 +38,7 @@ class OpenBatch:
     given: list[Piece] = field(default_factory=list)  # through add_batch
     asides: dict[str, Term] = field(default_factory=dict)  # losses that only get a curve
     total: Any = None  # a lone number given to add_batch
+    metadata: dict[str, Any] | None = None  # given with it
     problem: str | None = None  # why a loss could not be read
     size: int | None = None
     shared_by: int = 0  # as in Scale
@@ -51,6 +52,11 @@ class OpenBatch:
     def clear(self) -> None:
         self.terms, self.backwards, self.given, self.total, self.problem = [], [], [], None, None
         self.asides = {}
+
+    @property
+    def is_checked(self) -> bool:
+        """Batches 1, 2, 4, 8 and so on are searched for evidence of their order."""
+        return not self.lap.batches & (self.lap.batches - 1)
 
     @property
     def is_a_step(self) -> bool:

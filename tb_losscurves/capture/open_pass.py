@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 from tb_losscurves.accumulate.accumulator import Accumulator
 from tb_losscurves.accumulate.blocks import Piece
-from tb_losscurves.accumulate.ids import id_kind
+from tb_losscurves.accumulate.ids import are_same_ids, id_kind
 from tb_losscurves.accumulate.mix import Mix
 from tb_losscurves.accumulate.rows import LossSums, sums_by_step
 from tb_losscurves.accumulate.shapes import Hints
 from tb_losscurves.accumulate.share import Share
 from tb_losscurves.accumulate.tally import Tally
 from tb_losscurves.capture.alignment import Alignment
-from tb_losscurves.capture.previews import Previewer
-from tb_losscurves.format.record import Trail
+from tb_losscurves.capture.phase_data import PhaseData
+from tb_losscurves.format.record import INDEX, Trail
 from tb_losscurves.messages import as_reason
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class OpenPass:
         self.problem: str | None = None  # why its losses cannot be used
         self.laps: dict[Lap, None] = {}  # over tracked loaders
         self.alignment: Alignment | None = None
-        self.previewer: Previewer | None = None
+        self.source = PhaseData()
         self._contents: tuple[str, ...] = ()
         self.new_steps: list[LossSums] = []  # for the live curve
         self.was_shown = False  # as one rank's live point
@@ -70,7 +70,7 @@ class OpenPass:
         self.laps[batch.lap] = None
         self.trains |= batch.step is not None
         self.watched |= not batch.given
-        self.previewer, self.is_by_steps = batch.lap.previewer, batch.size is None
+        self.source, self.is_by_steps = batch.lap.source, batch.size is None
         if batch.problem and not (batch.backwards or batch.given or batch.total is not None):
             self.give_up(batch.problem)
 
@@ -117,12 +117,21 @@ class OpenPass:
         if (alignment := self.alignment) is not None:
             share.tracked = bool(alignment.taps) and alignment.gives_ids
             share.shards = max((tap.shards for tap in alignment.taps.values()), default=1)
-            if not alignment.gives_ids:
-                self.previewer = None
-            if doubt := alignment.doubt():
+            if (doubt := alignment.doubt()) and (alignment.gives_ids or alignment.flattened):
                 share.has_ids, share.per_sample = False, not alignment.flattened
                 share.notes.append(
                     f"The {self.phase!r} samples are stored without ids, because {doubt}. For each sample's "
-                    "history, call add_batch with ids=."
+                    "history, call add_batch with ids=, or with only the losses if they are in the batch's order."
                 )
+            elif doubt:
+                self._withdraw_indices(share, doubt)
         return share
+
+    def _withdraw_indices(self, share: Share, doubt: str) -> None:
+        """Ids that equal their indices bear them out."""
+        for columns in (rows.columns for rows in share.rows if INDEX in rows.columns):
+            if not are_same_ids(columns["id"], columns[INDEX]):
+                del columns[INDEX]
+                share.notes.append(
+                    f"The {self.phase!r} ids cannot be traced to the data set, because {doubt}."
+                )

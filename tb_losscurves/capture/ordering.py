@@ -11,13 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from tb_losscurves.accumulate import arrays
 from tb_losscurves.accumulate.arrays import Array
-from tb_losscurves.accumulate.shapes import size
-from tb_losscurves.accumulate.transfer import Transfer
 from tb_losscurves.capture.stand_in import StandIn
 
-_COMPARED_COLUMNS = 64
 _CHECKED_COLLATIONS = 4
 
 
@@ -60,36 +56,6 @@ def compare(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Order:
     return order
 
 
-class TargetCheck:
-    """Some of the targets that a loss was given, beside the parts of the batch they may have come from."""
-
-    def __init__(self, targets: Array, batch: Any, rows: slice, batch_size: int, ignored: int) -> None:
-        targets = targets.reshape(rows.stop - rows.start, -1)
-        width = targets.shape[1]
-        step = -(-width // _COMPARED_COLUMNS)
-        self._ignored = ignored
-        parts = [targets[:, ::step]]
-        for tensor in tensors_in(batch):
-            if len(tensor) == batch_size and size(tensor) // batch_size in (width, width + 1):
-                source = tensor[rows].reshape(len(targets), -1)
-                parts.append(source[:, -width:][:, ::step])
-                if source.shape[1] == width > 1:  # a language model's targets are its labels, shifted
-                    parts.append(source[:, 1:][:, ::step])
-        self._transfer = Transfer(dict(enumerate(map(_copy, parts))))
-
-    def order(self) -> Order:
-        targets, *sources = self._transfer.result().values()
-        pairs = []
-        for source in sources:
-            mine = targets[:, : source.shape[1]]
-            pairs += [(mine, source), (mine, np.where(mine == self._ignored, mine, source))]
-        return compare(pairs)
-
-
-def _copy(array: Array) -> Array:
-    return arrays.cast(arrays.as_array(array, "targets"), "float32", copy=True)
-
-
 class CheckedCollate(StandIn):
     """Runs a collate function unchanged, and raises a flag that all processes share if it reorders."""
 
@@ -118,7 +84,7 @@ def _or_nothing(read: Callable[[], list[np.ndarray]]) -> list[np.ndarray]:
         return []
 
 
-def _is_readable(leaf: Any) -> bool:
+def is_readable(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor) and leaf.is_cpu and _is_dense(leaf)
 
 
@@ -127,10 +93,10 @@ def _traits(sample: Any) -> Iterator[float]:
     for leaf in leaves(sample):
         if isinstance(leaf, numbers.Real):
             yield float(leaf)
-        elif isinstance(leaf, np.ndarray | list) or _is_readable(leaf):
+        elif isinstance(leaf, np.ndarray | list) or is_readable(leaf):
             values = leaf if isinstance(leaf, list) else leaf.reshape(-1)
             first = values[0] if len(values) else 0
-            yield float(first) if isinstance(first, numbers.Real) or _is_readable(first) else 0
+            yield float(first) if isinstance(first, numbers.Real) or is_readable(first) else 0
             yield len(leaf) if getattr(leaf, "ndim", 1) else 0
 
 
@@ -138,7 +104,7 @@ def _firsts(batch: Any, rows: int) -> Iterator[list[float]]:
     for leaf in leaves(batch):
         if isinstance(leaf, list) and len(leaf) == rows:
             yield leaf
-        elif _is_readable(leaf) and leaf.ndim and leaf.numel():
+        elif is_readable(leaf) and leaf.ndim and leaf.numel():
             # Padded sequences may have the batch as their second dimension.
             for dim in range(min(2, leaf.ndim)):
                 if leaf.shape[dim] == rows:

@@ -1,7 +1,8 @@
-"""Small pictures or texts of the hardest samples, fetched from the data set at an epoch's end."""
+"""Small pictures or texts of samples, fetched from the data set."""
 
 import io
 import math
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -27,16 +28,16 @@ _IMAGENET_MEAN, _IMAGENET_STD = np.array([0.485, 0.456, 0.406]), np.array([0.229
 class PreviewBudget:
     """Chooses a phase's samples. The allowance grows slowly, so that late epochs still get theirs."""
 
-    def __init__(self, stored: Iterable[int], epochs: int) -> None:
+    def __init__(self, stored: Iterable[Any], epochs: int) -> None:
         self._stored, self._epochs = set(stored), epochs
 
-    def choose(self, ids: np.ndarray, losses: np.ndarray) -> list[int]:
+    def choose(self, ids: Any, losses: np.ndarray) -> list[Any]:
         self._epochs += 1
         allowance = min(MAX_PREVIEWS, 256 + 128 * math.log2(self._epochs))
         hardness = np.nan_to_num(losses, nan=np.inf)
         top = np.argpartition(hardness, -_WANTED)[-_WANTED:] if len(ids) > _WANTED else np.arange(len(ids))
         chosen = []
-        for rank, sample in enumerate(ids[top[np.argsort(-hardness[top])]].tolist()):
+        for rank, sample in enumerate(ids.take(top[np.argsort(-hardness[top])]).tolist()):
             room = allowance if rank < _ALWAYS_WANTED else allowance - 4 * _ALWAYS_WANTED
             if sample not in self._stored and len(self._stored) < room:
                 self._stored.add(sample)
@@ -45,26 +46,29 @@ class PreviewBudget:
 
 
 class Previewer:
-    def __init__(self, dataset: Any, preview: Preview) -> None:
-        self._dataset = dataset
+    def __init__(
+        self, dataset: Any, preview: Preview, places: dict[Any, int] | None = None, by_place: bool = False
+    ) -> None:
+        """`places` holds the index of each id that is not its own index."""
+        self._dataset, self.places, self._by_place = dataset, places or {}, by_place
         self._pick = preview if callable(preview) else _first_picture_or_text
 
-    def fetch(self, ids: list[int]) -> list[PreviewRow]:
+    def fetch(self, ids: list[Any]) -> list[PreviewRow]:
         if not ids:
             return []
-        dataset = _stand_in(self._dataset)
+        dataset = self._dataset if self._by_place else _stand_in(self._dataset)
         with generators_restored(dataset, self._pick), torch.no_grad():
-            return [_encode(sample, self._pick(dataset[sample])) for sample in ids]
+            return [_encode(sample, self._pick(dataset[self.places.get(sample, sample)])) for sample in ids]
 
 
 def _stand_in(dataset: Any) -> Any:
     """A shallow copy, so that a file opened on first use is not left open for workers to inherit."""
-    if type(dataset) is Subset:
-        return Subset(_stand_in(dataset.dataset), dataset.indices)
     if not hasattr(dataset, "__dict__") or isinstance(dataset, list | dict) or hasattr(dataset, "__del__"):
         return dataset
     twin = object.__new__(type(dataset))
     vars(twin).update(vars(dataset))
+    if isinstance(twin, Subset):  # ids index the underlying data set, but a subclass may have a transform
+        twin.dataset, twin.indices = _stand_in(twin.dataset), range(sys.maxsize)
     return twin
 
 
@@ -85,7 +89,7 @@ def _is_picture(part: Any) -> bool:
     return part.ndim == 2 or (part.ndim == 3 and min(part.shape[0], part.shape[2]) <= 4)
 
 
-def _encode(sample: int, content: Any) -> PreviewRow:
+def _encode(sample: Any, content: Any) -> PreviewRow:
     if not isinstance(content, Image.Image) and not _is_picture(content):
         return PreviewRow(sample, None, str(content)[:_CHARACTERS])
     picture = content if isinstance(content, Image.Image) else Image.fromarray(_pixels(content))

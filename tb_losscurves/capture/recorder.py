@@ -14,15 +14,23 @@ from tb_losscurves.accumulate.shapes import Hints
 from tb_losscurves.accumulate.terms import Planner
 from tb_losscurves.capture.alignment import Alignment
 from tb_losscurves.capture.clock import Clock
-from tb_losscurves.capture.given import give_to_batch, given_piece, has_gradient
+from tb_losscurves.capture.given import (
+    checked_metadata,
+    give_metadata,
+    give_to_batch,
+    given_piece,
+    has_gradient,
+)
 from tb_losscurves.capture.lap import Lap
 from tb_losscurves.capture.open_batch import OpenBatch
 from tb_losscurves.capture.open_pass import OpenPass
 from tb_losscurves.capture.passes import Passes
+from tb_losscurves.capture.phase_data import Extras, PhaseData
 from tb_losscurves.capture.settling import settle
-from tb_losscurves.capture.tap import Origin
+from tb_losscurves.capture.tap import LoaderTap, Origin
+from tb_losscurves.capture.target_check import likeness
 from tb_losscurves.format.phases import is_held_out
-from tb_losscurves.messages import warn
+from tb_losscurves.messages import as_reason, warn
 
 TICK_SECONDS, TICK_ROWS = 1.0, 1 << 17  # whichever comes first
 
@@ -60,6 +68,7 @@ class Recorder:
         self._counts_steps: str | None = None  # of several training phases outside `track`, the first
         self._pid, self._current = os.getpid(), _Current()
         self._said: set[str] = set()
+        self.sources: dict[str, PhaseData] = {}  # the latest of each phase
         self._tick_time, self._tick_rows = 0.0, 0
 
     @property
@@ -107,6 +116,27 @@ class Recorder:
         batches = self._current.batches
         return batches[0] if batches and not self.closed and os.getpid() == self._pid else None
 
+    def owner_of(self, targets: Any) -> OpenBatch | None:
+        """Of loaders that are gone through in step, the batch that these targets came from takes the losses."""
+        batches = self._current.batches
+        if len(batches) > 1 and not batches[0].has_a_loss and not is_held_out(batches[0].lap.phase):
+            owner = max(
+                batches, key=lambda batch: 0 if batch.has_a_loss else likeness(targets, batch.content)
+            )
+            batches.remove(owner)
+            batches.insert(0, owner)
+        return self.tracked()
+
+    def source_for(self, phase: str, tap: LoaderTap | None, extras: Extras) -> PhaseData:
+        source = self.sources.get(phase)
+        if source is None or source.dataset is not (tap and tap.underlying):
+            source = self.sources[phase] = PhaseData(tap)
+        try:
+            source.ask_for(extras, tap)
+        except Exception as error:  # validation may first be tracked after hours of training
+            self.say_once(f"Phase {phase!r} gets no metadata: {as_reason(error)}.")
+        return source
+
     def is_training(self, phase: str) -> bool:
         """Whether that phase has been back-propagated, or is being trained on right now."""
         return phase in self.back_propagated or any(
@@ -150,18 +180,32 @@ class Recorder:
                 self._settle(batch)
                 batch.clear()
 
-    def add(self, phase: str, losses: Any, outputs: Any, targets: Any, ids: Any, weights: Any) -> None:
+    def add(
+        self,
+        phase: str,
+        losses: Any,
+        outputs: Any,
+        targets: Any,
+        ids: Any,
+        weights: Any,
+        metadata: Any = None,
+    ) -> None:
         if self.closed or os.getpid() != self._pid:
             self.check_usable()
         batches = self._current.batches
         for batch in batches:
             if phase in (batch.lap.phase, batch.lap.asked_phase):
+                pieces = len(batch.given)
                 give_to_batch(batch, losses, outputs, targets, ids, weights, self.planner, self.hints)
+                if metadata is not None:
+                    give_metadata(batch, metadata, to_latest_piece=len(batch.given) > pieces)
                 if not batch.is_a_step and has_gradient(losses) and not is_held_out(phase):
                     self.count_as_step(batch)
                 return
         samples = batches[0].size if batches and outputs is None and targets is None else None
         piece = given_piece(losses, outputs, targets, ids, weights, self.planner, self.hints, samples)
+        if metadata is not None:
+            piece.metadata = checked_metadata(metadata, piece.rows)
         if piece.rows:
             with self.lock:
                 self._add_untracked(phase, piece, losses)
@@ -207,7 +251,9 @@ class Recorder:
             if not self._note_phase(phase) and has_gradient(losses) and not is_held_out(phase):
                 self.passes.trains[phase] = True
             open_pass = self.passes.begin(phase)
+            open_pass.source = self.sources.setdefault(phase, open_pass.source)
         open_pass.check_contents(piece)
+        open_pass.source.note(piece, None)
         if batches := self._current.batches:
             batches[0].lap.had_a_loss = True
         if open_pass.trains and batches and batches[0].step is not None:
@@ -228,6 +274,8 @@ class Recorder:
         lap.had_a_loss, step = True, self._steps_taken() if batch.step is None else batch.step
         try:
             pieces = settle(batch, self.names_optimizers)
+            for piece in pieces[:1]:
+                lap.source.note(piece, batch)
             open_pass.alignment = open_pass.alignment or Alignment(began_late=lap.follows_unused)
             open_pass.alignment.place(batch, pieces)
             for term in batch.terms:

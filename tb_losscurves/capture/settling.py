@@ -16,6 +16,10 @@ _PLAIN, _RIVALS = Makeup(), Makeup(shows_terms=True, has_rivals=True)
 
 def settle(batch: OpenBatch, names_optimizers: bool) -> list[Piece]:
     pieces = _pieces(batch, names_optimizers)
+    if len(pieces) == 1 and (batch.given or batch.metadata):
+        given = [batch.metadata, *(piece.metadata for piece in batch.given)]
+        columns = (pair for each in given if each for pair in each.items())
+        pieces[0].metadata = {name: column for name, column in columns if len(column) == pieces[0].rows}
     if batch.asides and len(pieces) == 1:
         pieces[0].asides = list(batch.asides.values())
     return pieces

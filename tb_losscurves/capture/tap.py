@@ -3,13 +3,20 @@
 import numbers
 from collections import deque
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, default_collate
+from torch.utils.data import (
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    SubsetRandomSampler,
+    default_collate,
+)
 
 from tb_losscurves.capture import torch_private
+from tb_losscurves.capture.datasets import underlying, underlying_indices
 from tb_losscurves.capture.ordering import CheckedCollate
 from tb_losscurves.capture.stand_in import StandIn
 
@@ -78,6 +85,26 @@ class LoaderTap:
             self._splitter, "num_processes", 1
         )
 
+    @cached_property
+    def indices(self) -> np.ndarray | None:
+        """Where the data set is a Subset, each sample's index in the underlying one."""
+        try:
+            return underlying_indices(self.dataset)
+        except (TypeError, IndexError):  # its keys are of another kind, so its own places serve
+            return None
+
+    @property
+    def underlying(self) -> Any:
+        """The data set that the ids index."""
+        return self.dataset if self.indices is None else underlying(self.dataset)
+
+    def members(self) -> np.ndarray | None:
+        """The ids that the loader may give, where those are not all."""
+        chosen = self._splitter.indices if isinstance(self._splitter, SubsetRandomSampler) else None
+        if chosen is None:
+            return self.indices
+        return np.asarray(chosen) if self.indices is None else self.indices[np.asarray(chosen)]
+
     @property
     def reorders(self) -> bool:
         return self._collate is not None and bool(self._collate.saw_reordering)
@@ -116,6 +143,8 @@ class LoaderTap:
         ids = self._queue.popleft() if self._queue else None
         if ids is None:
             return Origin()
+        if self.indices is not None:
+            ids = tuple(self.indices.take(ids, mode="wrap").tolist())
         if self.shards == 1:
             return Origin(ids)
         before, self._rows = self._rows, self._rows + len(ids)

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from tb_losscurves.capture.lap import Lap
 from tb_losscurves.capture.passes import check_phase
-from tb_losscurves.capture.previews import Preview, Previewer
+from tb_losscurves.capture.phase_data import Extras
 from tb_losscurves.capture.progress import Progress
 from tb_losscurves.capture.recorder import Recorder
 from tb_losscurves.capture.stand_in import LoaderStandIn
@@ -24,22 +24,20 @@ class TrackedLoader(LoaderStandIn, Generic[Item]):
         return object.__new__(_as_able_as(TrackedLoader, loader))
 
     def __init__(
-        self, recorder: Recorder, loader: Iterable[Item], phase: str, preview: Preview, progress: bool | None
+        self, recorder: Recorder, loader: Iterable[Item], phase: str, extras: Extras, progress: bool | None
     ) -> None:
         check_phase(phase)
         recorder.has_hooks = True
         _keep_tracking_through_accelerate()
-        dataset = LoaderTap(loader).dataset
-        previewer = Previewer(dataset, preview) if preview and dataset is not None else None
         vars(self).update(
             _wrapped=loader,
             _recorder=recorder,
             _phase=phase,
             _progress=progress,
-            _previewer=previewer,
-            _track_alike=partial(TrackedLoader, recorder, phase=phase, preview=preview, progress=progress),
+            _extras=extras,
+            _track_alike=partial(TrackedLoader, recorder, phase=phase, extras=extras, progress=progress),
         )
-        if preview and dataset is None:
+        if extras.preview and not LoaderTap(loader).has_ids:
             recorder.say_once(f"Phase {phase!r} gets no previews: they need a DataLoader that has indices.")
 
     def __getattr__(self, name: str) -> Any:
@@ -72,7 +70,7 @@ class TrackedPass(Generic[Item]):
     def __init__(self, batches: Iterator[Item], loader: TrackedLoader, tap: LoaderTap) -> None:
         self._bar: Progress | None = None
         self._wrapped, self._tap, self._length = batches, tap, _length(loader._wrapped)
-        self._lap = Lap(loader._recorder, loader._phase, tap, loader._previewer)
+        self._lap = Lap(loader._recorder, loader._phase, tap, loader._extras)
         self._bar = Progress.start(self._lap.phase, self._length, loader._progress)
 
     def __getattr__(self, name: str) -> Any:

@@ -14,6 +14,7 @@ from tb_losscurves.capture import spies
 from tb_losscurves.capture.backward import begin_backward
 from tb_losscurves.capture.known_losses import FUSED, KNOWN, KnownLoss, known_as
 from tb_losscurves.capture.open_batch import OpenBatch
+from tb_losscurves.capture.ordering import tensors_in
 from tb_losscurves.capture.own_criteria import OwnCriterion
 from tb_losscurves.capture.recorder import Recorder
 from tb_losscurves.capture.torch_private import PrivateHook, is_being_traced, is_replaying, uncompiled
@@ -102,7 +103,8 @@ class Watcher:
     ) -> OpenBatch | None:
         """Gives the batch that the call became a term of."""
         recorder = self.recorder
-        if (batch := recorder.tracked()) is None or is_replaying() or len(batch.terms) == _MOST_TERMS:
+        targets = args[1] if len(args) > 1 else kwargs.get("target")
+        if (batch := recorder.owner_of(targets)) is None or is_replaying() or len(batch.terms) == _MOST_TERMS:
             return None
         if type(result) is not Tensor and (is_being_traced() or isinstance(result, torch.fx.Proxy)):
             return None
@@ -125,6 +127,7 @@ class Watcher:
         if term.node is not None and batch.terms and batch.terms[-1].node is None:
             batch.terms.clear()  # those were evaluations too
         if term.plan.rows and (term.node is not None or not batch.terms or batch.terms[-1].node is None):
+            term.is_in_order = batch.is_checked and any(each is targets for each in tensors_in(batch.content))
             batch.terms.append(term)
             self._latest = id(result), term
             return batch
@@ -137,7 +140,7 @@ class Watcher:
             is_seen = self.names and batch.terms and self._latest == (id(result), batch.terms[-1])
             if not is_seen and module is not None and isinstance(reader, KnownLoss):
                 kwargs = reader.settings_of(uncompiled(module)) | kwargs
-            if is_seen or self.observe(reader, args, kwargs, result):
+            if batch := batch if is_seen else self.observe(reader, args, kwargs, result):
                 batch.terms[-1].is_watched = True
         _calls.reductions.clear()
 

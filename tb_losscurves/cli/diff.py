@@ -32,6 +32,17 @@ def register(subparsers: Any) -> None:
         metavar="N",
         help="classes and ids to list (default: 10)",
     )
+    parser.add_argument(
+        "--by",
+        action="append",
+        metavar="COLUMN",
+        help="a metadata column to slice by (default: all but unique ones)",
+    )
+    parser.add_argument(
+        "--assume-same",
+        action="store_true",
+        help="pair the samples even if the runs' data or losses seem to differ",
+    )
     options.add_json(parser)
     parser.set_defaults(handler=_diff)
 
@@ -43,26 +54,56 @@ def _epochs(text: str) -> tuple[int | str, int | str]:
 
 def _diff(arguments: argparse.Namespace) -> None:
     from tb_losscurves.analysis.diff import diff
+    from tb_losscurves.format.record import FILE
 
-    result = diff(arguments.a, arguments.b, arguments.phase, arguments.epoch)
+    result = diff(
+        arguments.a, arguments.b, arguments.phase, arguments.epoch, assume_same=arguments.assume_same
+    )
+    slices = {column: result.by_slice(column) for column in arguments.by or result.metadata.names}
+    slices = {
+        column: table
+        for column, table in slices.items()
+        if arguments.by or 1 < len(table) <= result.count / 2
+    }
     if arguments.json:
         data = {
-            field.name: getattr(result, field.name) for field in fields(result) if field.name != "columns"
+            field.name: getattr(result, field.name)
+            for field in fields(result)
+            if field.name not in ("columns", "_records")
         }
-        print_json(data | {"by_class": result.by_class.to_dict("records"), "summary": result.summary})
+        by_slice = {column: table.to_dict("records") for column, table in slices.items()}
+        print_json(
+            data
+            | {
+                "by_class": result.by_class.to_dict("records"),
+                "by_slice": by_slice,
+                "summary": result.summary,
+            }
+        )
         return
 
     print_text(result.summary)
-    classes = result.by_class[result.by_class["fixed"] + result.by_class["broken"] > 0]
-    if len(classes):
-        print("\nThe classes that changed most:")
-        most = classes.loc[classes["net"].abs().nlargest(arguments.top).index].sort_index()
-        print_table(list(most), most.itertuples(index=False))
-        print()
+    _print_changes("The classes that changed most:", result.by_class, arguments.top)
+    for column, table in slices.items():
+        _print_changes(f"By {column}:", table, arguments.top)
+    print()
+    files = result.samples.set_index("id")[FILE] if FILE in result.metadata.names else {}
     for title, ids in (("Fixed", result.fixed), ("Broken", result.broken)):
         if ids:
+            named = [
+                f"{each} ({files[each]})" if each in files else str(each) for each in ids[: arguments.top]
+            ]
             more = f" and {len(ids) - arguments.top:,} more" if len(ids) > arguments.top else ""
-            print_text(f"{title}: {', '.join(map(str, ids[: arguments.top]))}{more}")
+            print_text(f"{title}: {', '.join(named)}{more}")
     print()
     for caveat in result.caveats:
         print_text(caveat)
+
+
+def _print_changes(title: str, table: Any, top: int) -> None:
+    from tb_losscurves.analysis.diff import most_changed
+
+    if len(most := most_changed(table, top)):
+        print()
+        print_text(title)
+        print_table(list(most), most.itertuples(index=False))

@@ -20,6 +20,9 @@ def register(subparsers: Any) -> None:
         "--previews", action="store_true", help="include the stored pictures and text from your data set"
     )
     parser.add_argument(
+        "--metadata", action="store_true", help="include the samples' file names and other metadata"
+    )
+    parser.add_argument(
         "--sample-runs",
         type=int,
         choices=range(9),
@@ -35,7 +38,10 @@ def _report(arguments: argparse.Namespace) -> None:
 
     path = options.output_path(arguments.output, (".html", ".htm"))
     page = render_report(
-        options.load(arguments), previews=arguments.previews, sample_runs=arguments.sample_runs
+        options.load(arguments),
+        previews=arguments.previews,
+        metadata=arguments.metadata,
+        sample_runs=arguments.sample_runs,
     )
     size = path.write_bytes(page.encode())
     print_text(f"Wrote {path} ({size / 1e6:.1f} MB, {'with' if arguments.previews else 'without'} previews).")

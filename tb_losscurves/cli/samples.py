@@ -19,6 +19,8 @@ _EXAMPLES = """examples:
   tb-losscurves samples runs/baseline
   tb-losscurves samples runs/baseline --phase val --epoch best -o hardest.csv
   tb-losscurves samples runs/baseline --show suspects -o suspects.csv
+  tb-losscurves samples runs/baseline --phase val --by source
+  tb-losscurves samples runs/baseline --show spikes
   tb-losscurves samples runs/baseline --id 17 --id 42
   tb-losscurves samples runs/baseline --data-map map.png"""
 
@@ -27,11 +29,15 @@ _TITLES = {
     "classes": "Classes, by error",
     "confused": "Most confused pairs",
     "suspects": "Likeliest wrong labels, over the whole run",
+    "slices": "Slices that are significantly worse than the rest",
+    "spikes": "Samples behind jumps in the loss, likeliest cause first",
     "dynamics": "Training dynamics, least well learned first",
     "quantiles": "Loss quantiles, latest epoch first",
 }
-_OVERVIEW = ("hardest", "classes", "confused", "suspects")
-_OF_ONE_EPOCH = ("hardest", "classes", "confused")
+_OTHER_TITLES = {"history": "History", "by": "Slices", "curves_by": "Slices over time"}
+_CLASS_COLUMNS = ("target", "prediction", "suggested")
+_OVERVIEW = ("hardest", "classes", "confused", "slices", "suspects", "spikes")
+_OF_ONE_EPOCH = ("hardest", "classes", "confused", "slices", "by")
 _PRINTED_ROWS = 10
 _ALL_ROWS = 1 << 62
 
@@ -49,6 +55,10 @@ def register(subparsers: Any) -> None:
     which.add_argument(
         "--id", action="append", dest="ids", metavar="ID", help="a sample's history; may be repeated"
     )
+    which.add_argument(
+        "--by", metavar="COLUMN", help="the loss and error for each value of a metadata column"
+    )
+    which.add_argument("--curves-by", metavar="COLUMN", help="the same for every epoch, or by steps")
     parser.add_argument(
         "--top",
         type=options.positive_int,
@@ -69,7 +79,9 @@ def _samples(arguments: argparse.Namespace) -> None:
     from tb_losscurves.analysis.loading import load_run
     from tb_losscurves.analysis.samples.records import Records
 
-    if arguments.epoch is not None and (arguments.ids or arguments.show not in (None, *_OF_ONE_EPOCH)):
+    if arguments.epoch is not None and (
+        arguments.ids or arguments.curves_by or arguments.show not in (None, *_OF_ONE_EPOCH)
+    ):
         raise ValueError("That table covers every epoch, so --epoch does not apply.")
     output = arguments.output and options.output_path(arguments.output, (".csv", ".parquet"))
     picture = arguments.data_map and options.output_path(arguments.data_map, (".png", ".svg", ".pdf"))
@@ -88,9 +100,17 @@ def _samples(arguments: argparse.Namespace) -> None:
 
         save(data_map(run.dynamics(phase), f"{run.name}, {phase}"), picture)
         facts["data_map"] = str(picture)
-    top = arguments.top or (_ALL_ROWS if output or arguments.ids else _PRINTED_ROWS)
+    top = arguments.top or (
+        _ALL_ROWS if output or arguments.ids or arguments.by or arguments.curves_by else _PRINTED_ROWS
+    )
     if arguments.ids:
         tables = {"history": _history(records, arguments.ids).head(top)}
+    elif arguments.by:
+        tables = {"by": run.by_slice(phase, arguments.by, epoch).head(top)}
+    elif arguments.curves_by:
+        tables = {
+            "curves_by": run.slice_curves(phase, arguments.curves_by).dropna(axis=1, how="all").head(top)
+        }
     elif arguments.show or output:
         name = arguments.show or "hardest"
         tables = {name: _table(run, name, facts, top)}
@@ -114,7 +134,8 @@ def _overview(run: Run, facts: dict[str, Any], top: int) -> dict[str, pd.DataFra
     tables = {}
     for name in _OVERVIEW:
         try:
-            tables[name] = _table(run, name, facts, top)
+            if len(table := _table(run, name, facts, top)) or name not in ("slices", "spikes"):
+                tables[name] = table
         except NotRecorded as refusal:
             if name in ("hardest", "suspects"):
                 facts.setdefault("notes", []).append(str(refusal))
@@ -131,6 +152,10 @@ def _table(run: Run, name: str, facts: dict[str, Any], top: int) -> pd.DataFrame
         table = run.by_class(phase, epoch).sort_values("error", ascending=False, kind="stable")
     elif name == "confused":
         table = run.confused_pairs(phase, top, epoch)
+    elif name == "slices":
+        table = run.worst_slices(phase, epoch)
+    elif name == "spikes":
+        table = run.spikes(phase)
     elif name == "suspects":
         table = run.suspects(phase)
         if "likely_wrong" in table:
@@ -145,7 +170,9 @@ def _table(run: Run, name: str, facts: dict[str, Any], top: int) -> pd.DataFrame
 
 
 def _history(records: Records, texts: list[str]) -> pd.DataFrame:
-    table = records.rows(ids=records.parse_ids(texts)).sort_values("id", kind="stable")
+    from tb_losscurves.analysis.samples.constancy import history
+
+    table = history(records, records.parse_ids(texts)).sort_values("id", kind="stable")
     if missing := set(texts) - set(map(str, table["id"])):
         raise ValueError(f"{records.title} has no sample with the id {min(missing)!r}.")
     return table
@@ -160,11 +187,14 @@ def _rows(table: pd.DataFrame) -> Iterator[list[Any]]:
 def _print(facts: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
     for name, table in tables.items():
         when = f", {facts['unit']} {facts['epoch']}" if name in _OF_ONE_EPOCH else ""
-        print_text(f"{_TITLES.get(name, 'History')} ({facts['run']}, {facts['phase']}{when})")
+        print_text(f"{(_TITLES | _OTHER_TITLES)[name]} ({facts['run']}, {facts['phase']}{when})")
         # A terminal has no room for a class's number beside its name.
-        named = [column.removesuffix("_name") for column in table if column.endswith("_name")]
-        shown = table.drop(columns=[*named, "rival"], errors="ignore")
-        print_table([column.removesuffix("_name") for column in shown], _rows(shown))
+        named = {f"{column}_name": column for column in _CLASS_COLUMNS if f"{column}_name" in table}
+        shown = table.drop(columns=[*named.values(), "rival"], errors="ignore").rename(columns=named)
+        if len(shown) or name not in ("slices", "spikes"):
+            print_table(list(shown), _rows(shown))
+        else:
+            print("There are none.")
         if name == "hardest" and all(share >= 0 for share in facts["loss_share"].values()):
             shares = (
                 f"the worst {part:.0%} carry {share:.1%}" for part, share in facts["loss_share"].items()

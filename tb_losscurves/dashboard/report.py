@@ -33,8 +33,8 @@ _RELATIVE_IMPORT = re.compile(r'(from |import\()"(\.[^"]+)"')
 class _Answers:
     """Asks what the views can ask, as far as a file of modest size allows."""
 
-    def __init__(self, board: Board, previews: bool) -> None:
-        self._board, self._previews = board, previews
+    def __init__(self, board: Board, previews: bool, metadata: bool) -> None:
+        self._board, self._previews, self._metadata = board, previews, metadata
         self._ids: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         self.stored: list[tuple[str, dict[str, Any], Answer]] = []
 
@@ -44,7 +44,10 @@ class _Answers:
         return answer
 
     def _answer(self, route: str, parameters: dict[str, Any]) -> Answer:
-        answer = api.answer(self._board, route, parameters)
+        private = {"has_metadata": self._metadata} if route == "suspects_csv" else {}
+        answer = api.answer(self._board, route, parameters | private)
+        for sample in () if self._metadata else answer.get("samples", ()):
+            sample.pop("about", None)
         for run in self._board.runs.values() if "unavailable" in answer else ():
             # A refusal may name a file, and a report should not tell where the runs lie.
             answer = {"unavailable": answer["unavailable"].replace(run.folder.path, run.name)}
@@ -137,12 +140,17 @@ class _Answers:
                     "samples": [{key: each[key] for key in ("id", "x", "y")} for each in answer["samples"]]
                 }
             self.stored.append(("details", where, answer))
+            for other in {name for name, _ in self._ids}:
+                if not self._answer("details", where | {"ids": list(ids)[:1], "like": other}).get("samples"):
+                    self.stored.append(("unlike", where | {"other": other}, {}))
 
 
-def render_report(runs: Mapping[str, Run], *, previews: bool = False, sample_runs: int = 3) -> str:
+def render_report(
+    runs: Mapping[str, Run], *, previews: bool = False, metadata: bool = False, sample_runs: int = 3
+) -> str:
     """The page. It holds every run's curves, and samples of the best `sample_runs` runs that have them."""
     problems = [f"Part of run {name!r} is damaged." for name, run in runs.items() if run.problems]
-    answers = _Answers(Board(runs, repr(list(runs)), problems), previews)
+    answers = _Answers(Board(runs, repr(list(runs)), problems), previews, metadata)
     overview = answers.ask("overview")
     chosen = [row for row in overview["runs"] if row["sample_phases"]][:sample_runs]
     phases = {row["name"]: row["sample_phases"][:PHASES] for row in chosen}

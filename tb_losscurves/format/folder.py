@@ -86,8 +86,10 @@ class RunFolder:
         return True
 
     def next_file_number(self) -> int:
-        """One past every sample and preview file, those of epochs that were never finished included."""
-        names = [name for kind in ("samples", "previews") for name in self.fs.find(self.file(kind))]
+        """One past every numbered file, those of epochs that were never finished included."""
+        names = [
+            name for kind in ("samples", "previews", "metadata") for name in self.fs.find(self.file(kind))
+        ]
         numbers = [int(match[1]) for name in names if (match := re.search(r"/(\d+)\.parquet$", name))]
         return max(numbers, default=-1) + 1
 
@@ -97,9 +99,19 @@ class RunFolder:
     def preview_file(self, phase: str, number: int) -> str:
         return self._table_file("previews", phase, number)
 
+    def metadata_file(self, phase: str, number: int) -> str:
+        return self._table_file("metadata", phase, number)
+
+    def added_previews(self, phase: str) -> str:
+        """The folder of those that no record points to. A name there begins with the serial of the time."""
+        return self._phase_folder("added_previews", phase)
+
     def _table_file(self, kind: str, phase: str, number: int) -> str:
         # File numbers are unique in a run, so phases whose folder names coincide never collide.
-        return self.file(f"{kind}/phase={quote(phase, safe='')[:200]}/{number:08d}.parquet")
+        return f"{self._phase_folder(kind, phase)}/{number:08d}.parquet"
+
+    def _phase_folder(self, kind: str, phase: str) -> str:
+        return self.file(f"{kind}/phase={quote(phase, safe='')[:200]}")
 
     def read_marker(self) -> dict[str, Any] | None:
         """A LossLogger run's `format`, `id`, `class_names`, `monitor` and `parent`, or None for any other folder."""

@@ -151,6 +151,25 @@ class Journal:
     def detail(self, row: int, name: str) -> Any:
         return (self["details"][row] or {}).get(name)
 
+    def mentions(self, phase: str, name: str) -> list[tuple[int, Any]]:
+        """The rows of a phase that have this detail, each with its value."""
+        return self._mentions.get((phase, name), [])
+
+    def described(self, phase: str, name: str, row: int | None = None) -> Any:
+        """A detail that is written only when it changes, as it stood at a row, by default the last."""
+        return next(
+            (value for at, value in reversed(self.mentions(phase, name)) if row is None or at <= row), None
+        )
+
+    @cached_property
+    def _mentions(self) -> dict[tuple[str, str], list[tuple[int, Any]]]:
+        mentions = defaultdict(list)
+        for row in np.flatnonzero(self["details"]).tolist():
+            for name, value in self["details"][row].items():
+                if name != "numbers":
+                    mentions[self["phase"][row], name].append((row, value))
+        return mentions
+
     def metrics(self, rows: np.ndarray) -> list[str]:
         named = (
             name for details in filter(None, self["details"][rows]) for name in details.get("numbers", ())
@@ -170,12 +189,13 @@ class Journal:
         return rows[present], np.array(values, float)[present]
 
     def stored_rows(
-        self, phase: str, with_unfinished: bool
+        self, phase: str, with_unfinished: bool, by_pass: bool = False
     ) -> tuple[np.ndarray, np.ndarray, dict[int, list[int]]]:
         """The record and the number of each epoch, or pass, and for some of them the records that hold their rows."""
         every = self.by_phase.get(phase, np.empty(0, np.intp))
         ahead = every[(self["epoch"][every] == ABSENT) & (self["file"][every] != ABSENT)]
-        if phase not in self.current:
+        if by_pass or phase not in self.current:
+            ahead = every[self["file"][every] != ABSENT] if by_pass else ahead
             is_point = np.isin(self["pass"][ahead], self["pass"][self.passes.get(phase, ahead[:0])])
             trained = self["trains"][ahead].astype(bool) & self._outlasts_rewinds(ahead, "first_step")
             laps = self._grouped(ahead[is_point | trained], "pass", "lap")
@@ -185,13 +205,13 @@ class Journal:
                 dict(enumerate(laps.values())),
             )
 
-        rows, by_pass = self.current[phase], self._grouped(ahead, "pass")
+        rows, of_pass = self.current[phase], self._grouped(ahead, "pass")
         epochs, parts = self["epoch"][rows], {}
         for place in np.flatnonzero(np.isin(self["pass"][rows], self["pass"][ahead])).tolist():
             row = rows[place]
-            parts[place] = by_pass[(self["pass"][row],)] + [row] * bool(self["file"][row] != ABSENT)
+            parts[place] = of_pass[(self["pass"][row],)] + [row] * bool(self["file"][row] != ABSENT)
         if with_unfinished and len(ahead) and ahead[-1] > rows[-1] and self.is_kind(ROWS, ahead[-1]):
-            parts[len(rows)] = by_pass[(self["pass"][ahead[-1]],)]
+            parts[len(rows)] = of_pass[(self["pass"][ahead[-1]],)]
             rows, epochs = np.append(rows, ahead[-1]), np.append(epochs, epochs[-1] + 1)
         return rows, epochs, parts
 

@@ -12,10 +12,15 @@ from google.protobuf.message import DecodeError
 
 from tb_losscurves.format import tags
 from tb_losscurves.format.folder import FormatError
+from tb_losscurves.format.identity import DataIdentity
 from tb_losscurves.format.journal import ABSENT, KINDS, OPTIONAL_NUMBERS, JournalColumns, PhaseEntry
 
 # These keep all arithmetic on the numbers inside int64.
 _EPOCH_LIMIT, _CLASS_LIMIT, _ROW_LIMIT = 2**62, 2**31, 2**40
+_RARE_FIELDS = {
+    **dict.fromkeys(("holds", "tags", "data"), dict),
+    **{"rivals": bool, "criterion": str, "class_names": list, "metadata": int},
+}
 _LOSS, _ERROR, _OTHER = range(3)
 _SCALAR_KINDS = {tags.LOSS.encode(): _LOSS, tags.TOP1_ERROR.encode(): _ERROR}
 
@@ -28,7 +33,15 @@ def decode_journal(payloads: Sequence[bytes]) -> JournalColumns:
         if not len(payloads) == len(entries) == len(events.wall_time):
             raise ValueError("an event has none, or several")
         return (_decode_keyed if isinstance(entries[0], dict) else _decode_format_1)(entries, events)
-    except (DecodeError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+    except (
+        DecodeError,
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise FormatError(f"damaged journal entry: {error}") from error
 
 
@@ -71,7 +84,12 @@ def _decode_keyed(entries: Sequence[Any], events: Any) -> JournalColumns:
 
 def _details(record: dict[str, Any], numbers: dict[str, float]) -> dict[str, Any] | None:
     """What few records have, and so has no column."""
-    details: dict[str, Any] = {key: record[key] for key in ("holds", "rivals", "tags") if key in record}
+    details: dict[str, Any] = {key: record[key] for key in record.keys() & _RARE_FIELDS.keys()}
+    for key, value in details.items():
+        _checked([value], _RARE_FIELDS[key])
+    _checked(details.get("class_names", ()), str)
+    if "data" in details:
+        details["data"] = DataIdentity.of(details["data"])
     if others := {name: value for name, value in numbers.items() if name not in (tags.LOSS, tags.TOP1_ERROR)}:
         details["numbers"] = others
     return details or None

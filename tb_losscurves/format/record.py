@@ -2,19 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tb_losscurves.format.histogram import Histogram
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 # NumPy arrays of equal length, named as in the sample files. String ids are an Arrow array.
 Columns = dict[str, Any]
+METADATA = "metadata."  # begins the name of a column of the user's
+FILE = "file"  # the one that names a sample
+INDEX = "index"  # a sample's place in its data set, where its id is the script's own. It is never stored.
 
 
 class PreviewRow(NamedTuple):
-    id: int
+    id: int | str
     image: bytes | None
     text: str | None
 
@@ -39,6 +45,7 @@ class PassRecord:
     samples: Columns = field(default_factory=dict)  # the rows to store: all, some or none
     encoded: tuple[Any, int] | None = None  # those rows as a finished file, and how many they are
     previews: list[PreviewRow] = field(default_factory=list)
+    metadata: Columns = field(default_factory=dict)  # of the samples that had none stored yet
 
     @property
     def nbytes(self) -> int:
@@ -72,7 +79,18 @@ def take_rows(columns: Columns, rows: np.ndarray) -> Columns:
     }
 
 
-def to_arrow(column: np.ndarray | pa.Array) -> pa.Array:
+def to_arrow(column: np.ndarray | pa.Array, from_pandas: bool = False) -> pa.Array:
+    """`from_pandas` makes NaN a missing value, which equals itself."""
     if isinstance(column, np.ndarray) and column.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(pa.array(column.ravel()), column.shape[1])
-    return pa.array(column) if isinstance(column, np.ndarray) else column
+    return pa.array(column, from_pandas=from_pandas) if isinstance(column, np.ndarray) else column
+
+
+def is_metadata(name: str) -> bool:
+    return name.startswith(METADATA)
+
+
+def as_index(ids: Any) -> "pd.Index":
+    import pandas as pd
+
+    return pd.Index(ids if isinstance(ids, np.ndarray) else ids.to_pandas())

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from transformers import Trainer, TrainerCallback, TrainerState, TrainingArguments
 
+from tb_losscurves.capture.metadata_table import FromDataset
+from tb_losscurves.capture.phase_data import Extras
 from tb_losscurves.capture.previews import Preview
 from tb_losscurves.capture.tap import LoaderTap, Origin
 from tb_losscurves.capture.torch_private import PrivateHook, uncompiled
@@ -38,27 +40,32 @@ def attach(
     log_dir: str | os.PathLike[str] | None = None,
     *,
     preview: Preview = None,
+    metadata: Any = None,
     **options: Any,
 ) -> "LossCurvesCallback":
     """Log `trainer.train()` and later evaluations. `options` are LossLogger's."""
-    callback = LossCurvesCallback(trainer, log_dir, preview, options)
+    callback = LossCurvesCallback(trainer, log_dir, Extras(preview, metadata), options)
     trainer.add_callback(callback)
     # A callback is not shown the batches, which data set is evaluated, or an exception.
-    for name in ("train", "training_step", "prediction_step", "evaluation_loop"):
+    for name in ("train", "training_step", "prediction_step", "evaluation_loop", "get_eval_dataloader"):
         method = getattr(trainer, name)
         setattr(trainer, name, update_wrapper(partial(getattr(callback, f"_around_{name}"), method), method))
     return callback
 
 
 class LossCurvesCallback(TrainerCallback):
-    def __init__(self, trainer: Trainer, log_dir: Any, preview: Preview, options: dict[str, Any]) -> None:
-        self._trainer, self._log_dir, self._preview, self._options = trainer, log_dir, preview, options
+    def __init__(self, trainer: Trainer, log_dir: Any, extras: Extras, options: dict[str, Any]) -> None:
+        self._trainer, self._log_dir, self._extras, self._options = trainer, log_dir, extras, options
         self._steps: Steps | None = None
         self._hook: PrivateHook | None = None
         self._train_tap: LoaderTap | None = None
         self._evaluation: tuple[str, str, LoaderTap] | None = None  # its prefix, phase and loader
         self._trained: Bookmark | None = None  # set once training has ended
         self._is_evaluating = False
+        self._evaluated: Any = (
+            None  # the data set, before the Trainer took out the columns that the model lacks
+        )
+        self._metadata: dict[str, FromDataset] = {}
         self._epoch: int | None = None  # None until the first begins
 
     @property
@@ -78,7 +85,7 @@ class LossCurvesCallback(TrainerCallback):
         checkpoint = Bookmark.from_state(saved.get(_STATE_KEY), state.global_step)
         log = LossLogger(self._log_dir, **options, _checkpoint=checkpoint)
         saved[_STATE_KEY] = log._bookmark()
-        self._open(Steps(log, self._preview, state.global_step, [kwargs["optimizer"]]))
+        self._open(Steps(log, self._extras, state.global_step, [kwargs["optimizer"]]))
 
     def on_epoch_begin(
         self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any
@@ -149,11 +156,18 @@ class LossCurvesCallback(TrainerCallback):
         self._steps.end(phase, result[0])
         return result
 
+    def _around_get_eval_dataloader(self, get_loader: Any, eval_dataset: Any = None) -> Any:
+        own = self._trainer.eval_dataset
+        self._evaluated = own if eval_dataset is None else eval_dataset
+        if isinstance(eval_dataset, str) and isinstance(own, dict):
+            self._evaluated = own[eval_dataset]
+        return get_loader(eval_dataset)
+
     def _around_evaluation_loop(self, evaluation_loop: Any, loader: Any, *args: Any, **kwargs: Any) -> Any:
         if self._trained is not None:
             self._close()
             if kwargs.get("description") == "Evaluation":  # `predict` may have no labels
-                self._open(reopened(self._trained, self._preview, self._options))
+                self._open(reopened(self._trained, self._extras, self._options))
         if self._steps is None:
             return evaluation_loop(loader, *args, **kwargs)
         prefix = kwargs.get("metric_key_prefix", "eval")
@@ -180,7 +194,16 @@ class LossCurvesCallback(TrainerCallback):
                 and len(tokens) == 1 < len(origin.ids)
             ):
                 origin = Origin()  # the samples were packed into one row
+        self._steps.extras = self._extras_of(phase)
         self._steps.begin(phase, content, tap, origin, self._ranks_sharing_a_step() * counts_items)
+
+    def _extras_of(self, phase: str) -> Extras:
+        if (metadata := self._extras.metadata) is None or metadata is False:
+            return self._extras
+        dataset = self._trainer.train_dataset if phase == TRAIN else self._evaluated
+        if phase not in self._metadata or self._metadata[phase].dataset is not dataset:
+            self._metadata[phase] = FromDataset(metadata, dataset)
+        return self._extras._replace(metadata=self._metadata[phase])
 
     def _ranks_sharing_a_step(self) -> int:
         """0 unless the Trainer takes each batch's loss to be its share of the whole step's."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
+from tb_losscurves.capture.phase_data import Extras
 from tb_losscurves.capture.previews import Preview
 from tb_losscurves.capture.tap import LoaderTap, Origin
 from tb_losscurves.format.phases import FINAL
@@ -27,9 +28,14 @@ class LossCurvesCallback(Callback):
     """Logs `trainer.fit` and later evaluations. `options` are LossLogger's."""
 
     def __init__(
-        self, log_dir: str | os.PathLike[str] | None = None, *, preview: Preview = None, **options: Any
+        self,
+        log_dir: str | os.PathLike[str] | None = None,
+        *,
+        preview: Preview = None,
+        metadata: Any = None,
+        **options: Any,
     ) -> None:
-        self._log_dir, self._preview, self._options = log_dir, preview, options
+        self._log_dir, self._extras, self._options = log_dir, Extras(preview, metadata), options
         self._bookmark: dict[str, Any] = {}  # set once a run has begun, here or in a checkpoint
         self._steps: Steps | None = None
         self._deliveries: dict[int, Delivery] = {}  # since the last step
@@ -71,7 +77,7 @@ class LossCurvesCallback(Callback):
         checkpoint = Bookmark.from_state(self._bookmark, trainer.global_step)
         log = LossLogger(self._log_dir, **options, _checkpoint=checkpoint)
         self._bookmark = log._bookmark()
-        self._open(Steps(log, self._preview, trainer.global_step, trainer.optimizers), pl_module)
+        self._open(Steps(log, self._extras, trainer.global_step, trainer.optimizers), pl_module)
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
@@ -90,7 +96,7 @@ class LossCurvesCallback(Callback):
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._metrics_before = dict(trainer.callback_metrics)
         if self._trained is not None:
-            self._open(reopened(self._trained, self._preview, self._options), pl_module)
+            self._open(reopened(self._trained, self._extras, self._options), pl_module)
 
     def on_validation_batch_start(
         self,

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tb_losscurves.accumulate.shapes import as_batch
 from tb_losscurves.capture.known_losses import is_sharded, known_as
 from tb_losscurves.capture.lap import Lap
-from tb_losscurves.capture.previews import Preview, Previewer
+from tb_losscurves.capture.phase_data import Extras
 from tb_losscurves.capture.tap import LoaderTap, Origin
 from tb_losscurves.format.spellings import TRAIN, words
 from tb_losscurves.format.tags import LOSS
@@ -23,8 +23,8 @@ _ADVICE = (
 
 
 class Steps:
-    def __init__(self, log: LossLogger, preview: Preview, step: int, optimizers: Sequence[Any] = ()) -> None:
-        self.log, self._recorder, self._preview = log, log._recorder, preview
+    def __init__(self, log: LossLogger, extras: Extras, step: int, optimizers: Sequence[Any] = ()) -> None:
+        self.log, self._recorder, self.extras = log, log._recorder, extras
         self._laps: dict[str, Lap] = {}
         log.watch()
         for optimizer in optimizers:
@@ -50,10 +50,7 @@ class Steps:
     ) -> None:
         """`shared_by` counts the ranks, where the loss is divided by all the tokens of their whole step."""
         if (lap := self._laps.get(phase)) is None:
-            previewer = (
-                Previewer(tap.dataset, self._preview) if self._preview and tap and tap.has_ids else None
-            )
-            lap = self._laps[phase] = Lap(self._recorder, phase, tap, previewer)
+            lap = self._laps[phase] = Lap(self._recorder, phase, tap, self.extras)
         lap.end_batch()
         lap.begin_batch(batch, origin).shared_by = shared_by
 
@@ -112,7 +109,7 @@ class Steps:
         return place
 
 
-def reopened(run: Bookmark, preview: Preview, options: Mapping[str, Any]) -> Steps:
+def reopened(run: Bookmark, extras: Extras, options: Mapping[str, Any]) -> Steps:
     """For an evaluation after training, which may be of the best checkpoint or on other data."""
     kept = {name: value for name, value in options.items() if name not in ("resume", "purge_step", "hparams")}
-    return Steps(LossLogger(**kept, _checkpoint=run), preview, run.step or 0)
+    return Steps(LossLogger(**kept, _checkpoint=run), extras, run.step or 0)

@@ -1,4 +1,4 @@
-"""Reading one sample or preview file, on the assumption that it may be damaged."""
+"""Reading one Parquet file of a run, on the assumption that it may be damaged."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tb_losscurves.format.folder import FORMAT_KEY, FormatError, RunFolder, check_version
+from tb_losscurves.format.record import METADATA, is_metadata
 from tb_losscurves.format.tags import LOSS, is_term
 
 # A Parquet footer has no checksum, so the sizes that it states are checked before anything is allocated.
@@ -29,8 +30,18 @@ _SAMPLE_TYPES = {
     **dict.fromkeys(("rival", "wrong", "positions"), (pa.int32(),)),
 }
 _PREVIEW_TYPES = {"id": _ID, "image": (pa.binary(), pa.null()), "text": (pa.string(), pa.null())}
+_INTEGERS = [pa.type_for_alias(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_METADATA_TYPES = {"id": _ID, METADATA: (pa.string(), pa.bool_(), *_FLOATS, *_INTEGERS)}
+_LAYOUTS: dict[
+    str, tuple[dict[str, Any], set[str]]
+] = {  # the types of the columns, and those that must be there
+    "samples": (_SAMPLE_TYPES | _METADATA_TYPES, {"epoch"}),
+    "previews": (_PREVIEW_TYPES, set(_PREVIEW_TYPES)),
+    "metadata": (_METADATA_TYPES, {"id"}),
+}
 _TOGETHER = ({"rival", "margin"}, {"wrong", "positions"})
 
+Kind = Literal["samples", "previews", "metadata"]
 Id = int | str
 Spans = list[tuple[int, int]]  # ranges of rows, in ascending order
 
@@ -48,13 +59,13 @@ class ChosenIds:
 
 
 class TableFile:
-    def __init__(self, file: pq.ParquetFile, kind: Literal["samples", "previews"]) -> None:
-        types = _PREVIEW_TYPES if kind == "previews" else _SAMPLE_TYPES
+    def __init__(self, file: pq.ParquetFile, kind: Kind) -> None:
+        types, required = _LAYOUTS[kind]
         # Columns that a later version adds are passed over.
         self._file, self.schema = file, pa.schema([f for f in file.schema_arrow if _types_of(f.name, types)])
         self._edges = self._group_edges()
         self._may_have_nulls = kind == "previews"
-        _check_columns(self.schema, types, required=set(types) if kind == "previews" else {"epoch"})
+        _check_columns(self.schema, types, required)
 
     def read(
         self,
@@ -119,13 +130,15 @@ class TableFile:
         table = self._file.read_row_groups(groups, names, use_threads=False)
         if table.num_rows != high - low:
             raise pa.ArrowInvalid("its row counts disagree")
-        if not self._may_have_nulls and any(column.null_count for column in table.columns):
+        if not self._may_have_nulls and any(
+            table[name].null_count for name in names if not is_metadata(name)
+        ):
             raise pa.ArrowInvalid("values are missing")
         return [table.slice(start - low, end - start) for start, end in _overlap(spans, low, high)]
 
 
 @contextmanager
-def open_table(folder: RunFolder, path: str, kind: Literal["samples", "previews"]) -> Iterator[TableFile]:
+def open_table(folder: RunFolder, path: str, kind: Kind) -> Iterator[TableFile]:
     """Whatever goes wrong while the file is open becomes a FormatError that names it."""
     try:
         with pa.OSFile(path) if folder.is_local else folder.fs.open(path) as source:
@@ -148,7 +161,7 @@ def _overlap(spans: Spans, low: int, high: int) -> Spans:
 
 
 def _types_of(name: str, types: dict[str, Any]) -> tuple:
-    return types.get(LOSS if is_term(name) else name, ())
+    return types.get(LOSS if is_term(name) else METADATA if is_metadata(name) else name, ())
 
 
 def _check_columns(schema: pa.Schema, types: dict[str, Any], required: set[str]) -> None:

@@ -24,7 +24,7 @@ class FigureSchedule:
             raise ValueError(
                 f"figure_every must be None, 0 for no figures, or a number of epochs, not {every}."
             )
-        self._every, self._class_names, self._write = every, class_names, write
+        self._every, self.class_names, self._write = every, class_names, write
         self._undrawn: dict[str, tuple[str, int, Pairs]] = {}  # any epoch may turn out to be the last
         self._drawn: set[str] = set()
         self._next_time = 0.0
@@ -44,7 +44,7 @@ class FigureSchedule:
             phase = next(iter(self._undrawn))
             unit, number, pairs = self._undrawn.pop(phase)
             try:
-                picture = draw(pairs, f"{phase}, {unit} {number}", self._class_names)
+                picture = draw(pairs, f"{phase}, {unit} {number}", self.class_names)
             except Exception as error:  # no picture is worth a training
                 warn(f"The figure for {phase!r} could not be drawn: {error!r}")
             else:

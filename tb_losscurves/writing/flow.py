@@ -171,4 +171,4 @@ class Flow(Listener):
 
 
 def _outcome(open_pass: OpenPass, share: Share) -> Outcome:
-    return Outcome(share, open_pass.tally, open_pass.trail, open_pass.previewer, open_pass.number)
+    return Outcome(share, open_pass.tally, open_pass.trail, open_pass.source, open_pass.number)

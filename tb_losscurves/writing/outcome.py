@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
+from tb_losscurves.accumulate.ids import are_same_ids
 from tb_losscurves.accumulate.metrics import MAX_RANKED_SCORES
 from tb_losscurves.accumulate.share import Share
 from tb_losscurves.accumulate.tally import Tally
-from tb_losscurves.capture.previews import Previewer
+from tb_losscurves.accumulate.tasks import Labels
+from tb_losscurves.capture.phase_data import PhaseData
 from tb_losscurves.format import tags
 from tb_losscurves.format.journal import PASS, ROWS
-from tb_losscurves.format.record import PassRecord, Trail
+from tb_losscurves.format.record import INDEX, Columns, PassRecord, Trail
 from tb_losscurves.writing.retention import Retention
 
 
@@ -20,15 +23,16 @@ class Outcome:
     share: Share
     tally: Tally
     trail: Trail = field(default_factory=Trail)
-    previewer: Previewer | None = None
+    source: PhaseData = field(default_factory=PhaseData)
     ordinal: int = 0  # among its phase's passes
     finished: float = math.inf  # up to this step, every rank's rows have come
     is_last: bool = True  # False for rows that go ahead of their pass
+    is_traced: bool = False  # its ids lead to samples of the data set
 
     def record(self, retention: Retention, epoch: int) -> PassRecord | None:
         """None if every sample was ignored. `epoch` decides whether its rows are kept."""
         share, tally, trail = self.share, self.tally, self.trail
-        tally.keeps_hardest = self.previewer is not None
+        tally.keeps_hardest = self.source.previewer is not None
         samples, share.rows = tally.add(share), []
         if not tally.count:
             return None
@@ -45,6 +49,7 @@ class Outcome:
             "rivals": tally.makeup.has_rivals or None,
         }
         record = PassRecord(PASS if share.is_point else ROWS, share.phase, share.step, trail, fields)
+        samples = self._with_source(samples)
         if trail.keeps_rows and len(samples) > 1:  # steps alone say nothing
             record.samples = retention.choose(samples)
         if share.is_point:
@@ -73,7 +78,33 @@ class Outcome:
             notes.append(f"Phase {phase!r} has {given}, which give no {' or '.join(missing)}.{limit}")
         return notes + (self.tally.mistakes if self.share.watched else [])
 
-    def describe_non_finite(self, record: PassRecord, place: str) -> str | None:
-        if math.isfinite(loss := record.numbers.get(tags.LOSS, 0)):
+    def describe_non_finite(self, record: PassRecord, epoch: int | None) -> str | None:
+        tally, loss = self.tally, record.numbers.get(tags.LOSS)
+        if tally.first_fault is None and math.isfinite(loss or 0):
             return None
-        return f"The {record.phase!r} loss of {place} is {loss}{self.tally.describe_non_finite()}"
+        step, terms = tally.first_fault or (record.step, [])
+        text = f"The {record.phase!r} loss{'' if epoch is None else f' of epoch {epoch}'} is {loss or 'not finite'}"
+        text += f", first at step {step}" if self.share.trains else f" at step {step}"
+        return text + (f", in {' and '.join(terms)}" if terms else "") + tally.describe_non_finite()
+
+    def facts(self) -> dict[str, Any]:
+        """What identifies the data and the loss function."""
+        names, tally = self.source.class_names, self.tally
+        fits = names and isinstance(tally.task, Labels) and len(names) == max(tally.classes or 0, 2)
+        facts = {"data": self.source.describe(wait=self.is_last), "criterion": tally.criterion}
+        return facts | ({"class_names": names} if fits else {})
+
+    def _with_source(self, samples: Columns) -> Columns:
+        """Adds the data set's metadata."""
+        source, indices, ids = self.source, samples.pop(INDEX, None), samples.get("id")
+        if ids is None:
+            return samples
+        if source.previewer is not None and indices is not None and not are_same_ids(ids, indices):
+            source.previewer.places.update(zip(ids.tolist(), indices.tolist(), strict=True))
+        self.is_traced = self.share.tracked or indices is not None
+        try:
+            if source.table is not None and self.trail.keeps_rows:
+                return samples | source.table.columns_for(ids, indices, are_own=not self.share.tracked)
+        except ValueError as error:
+            self.share.notes.append(f"Phase {self.share.phase!r} gets no metadata: {error}.")
+        return samples

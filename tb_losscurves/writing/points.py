@@ -58,7 +58,7 @@ class Points:
             if outcome is not last[outcome.share.phase]:
                 self.add(outcome)
         points = {
-            phase: _Point(replace(record, kind=REPEAT, samples={}, previews=[]), pairs)
+            phase: _Point(replace(record, kind=REPEAT, samples={}, previews=[], metadata={}), pairs)
             for phase, (record, pairs) in self.latest.items()
         }
         points |= {p: point for p, outcome in last.items() if (point := self._point(outcome, epoch))}
@@ -88,7 +88,6 @@ class Points:
 
     def _point(self, outcome: Outcome, epoch: int | None) -> _Point | None:
         share, history, output = outcome.share, self._history, self.output
-        self.notes += share.notes
         if self._are_merged and share.trains and output is not None:
             self._exact_steps = self._exact_steps or StepCurves(output, is_one_of_several=False)
             self._exact_steps.add_losses(share.phase, sums_by_step(share.rows), outcome.finished)
@@ -100,26 +99,32 @@ class Points:
                 raise
             self.notes.append(f"Phase {share.phase!r} is not logged: {error}.")
             return None
+        finally:
+            self.notes += share.notes
         if record is None and share.is_point:
             self.notes.append(f"Phase {share.phase!r} is not logged where all its targets are ignored.")
         if record is None:
             return None
         is_stored = outcome.is_last and outcome.trail.keeps_rows and share.has_ids and outcome.tally.hardest
         hardest = self._retention.choose(outcome.tally.hardest) if is_stored else None
-        if output is not None and outcome.previewer is not None and hardest:
-            output.add_previews(record, hardest, outcome.previewer)
+        if output is not None and (previewer := outcome.source.previewer) and hardest and outcome.is_traced:
+            output.add_previews(record, hardest, previewer)
+        if output is not None and (share.is_point or record.samples):
+            output.describe(record, outcome.facts())
+        self._note_non_finite(outcome, record, epoch)
         if not share.is_point:
             return _Point(record, None)
 
         self.notes += outcome.notes(record, self._metrics)
         self.mistakes += [] if share.watched else outcome.tally.mistakes
-        place = f"step {record.step}" if epoch is None else f"epoch {epoch}"
-        if (note := outcome.describe_non_finite(record, place)) is None:
+        return _Point(record, outcome.tally.pairs(share))
+
+    def _note_non_finite(self, outcome: Outcome, record: PassRecord, epoch: int | None) -> None:
+        if (note := outcome.describe_non_finite(record, epoch)) is None:
             self._non_finite.discard(record.phase)
         elif record.phase not in self._non_finite:  # a diverged run stays so, and is told once
             self._non_finite.add(record.phase)
             self.notes.append(note)
-        return _Point(record, outcome.tally.pairs(share))
 
     def _store(self, points: list[_Point], epoch: int | None) -> None:
         output = self.output

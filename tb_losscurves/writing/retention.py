@@ -5,9 +5,8 @@ from zlib import crc32
 
 import numpy as np
 
+from tb_losscurves.accumulate.ids import scrambled
 from tb_losscurves.format.record import Columns, take_rows
-
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # spreads any regular run of ids evenly
 
 
 @dataclass(frozen=True)
@@ -32,5 +31,5 @@ class Retention:
         ids = columns.get("id", np.arange(rows))
         if not isinstance(ids, np.ndarray):
             ids = np.fromiter((crc32(one.encode()) for one in ids.to_pylist()), np.int64, rows)
-        kept = np.flatnonzero(ids.astype(np.uint64) * _GOLDEN < self.fraction * 2.0**64)
+        kept = np.flatnonzero(scrambled(ids) < self.fraction * 2.0**64)
         return take_rows(columns, kept) if len(kept) else {}

@@ -13,7 +13,13 @@ from tb_losscurves.format.record import PassRecord
 from tb_losscurves.writing.claim import About, Claim, claim_free
 from tb_losscurves.writing.encoding import journal_event
 from tb_losscurves.writing.event_file import EventFileWriter
-from tb_losscurves.writing.sample_writer import encode_previews, encode_samples, publish, schema_of
+from tb_losscurves.writing.sample_writer import (
+    encode_metadata,
+    encode_previews,
+    encode_samples,
+    publish,
+    schema_of,
+)
 
 
 class Encoded(NamedTuple):
@@ -68,7 +74,7 @@ class RunFiles:
         self._event_files.clear()
 
     def write_tables(self, commits: Sequence[Commit]) -> None:
-        """Write the sample and preview files that these commits' events will point to."""
+        """Write the files that these commits' events will point to."""
         folder = self.claim.folder
         sharing: dict[tuple, list[tuple[Commit, PassRecord, dict[str, int]]]] = defaultdict(list)
         for commit in commits:
@@ -80,6 +86,12 @@ class RunFiles:
                     number, (content, rows) = next(self._file_numbers), record.encoded
                     publish(folder, folder.sample_file(record.phase, number), content)
                     placed.update(file=number, rows=rows)
+                if record.metadata and "metadata" not in placed:
+                    number = next(self._file_numbers)
+                    publish(
+                        folder, folder.metadata_file(record.phase, number), encode_metadata(record.metadata)
+                    )
+                    placed["metadata"] = number
                 if record.previews and "previews" not in placed:
                     number = next(self._file_numbers)
                     publish(

@@ -1,6 +1,7 @@
 """Everything that one logger puts in a run's folder."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ from tb_losscurves.messages import warn
 from tb_losscurves.reading.event_reader import FileContents, hparams_of, journal_of, read_event_files
 from tb_losscurves.reading.sample_reader import SampleStore
 from tb_losscurves.writing.claim import About, claim_free, claim_to_resume
+from tb_losscurves.writing.descriptions import Descriptions
 from tb_losscurves.writing.encoding import SHARED_CHARTS, hparams_summary, image_summary, scalar_events
 from tb_losscurves.writing.figure_schedule import FigureSchedule
 from tb_losscurves.writing.lineage import Bookmark
@@ -69,6 +71,8 @@ class RunOutput:
     def __init__(self, request: Request) -> None:
         self.figures = FigureSchedule(request.figure_every, request.class_names, self._add_figure)
         self._budgets: dict[str, PreviewBudget | None] = {}
+        self.previewers: dict[str, Previewer] = {}  # of the phases that get previews
+        self._descriptions: dict[str, Descriptions] = defaultdict(Descriptions)
         self._notes: set[tuple[str, str]] = set()
         self._declared: set[str] = set()
         self._moved_tags: set[str] = set()
@@ -167,6 +171,13 @@ class RunOutput:
         self._writer.add_commit(Commit(serial, epoch, open_epoch, step, records, shown))
         self._writer.last_to_end = self._user
 
+    def describe(self, record: PassRecord, facts: dict[str, Any]) -> None:
+        """Adds to the record what is new about its data."""
+        descriptions = self._descriptions[record.phase]
+        record.fields |= descriptions.news(facts)
+        record.metadata = descriptions.take_constant_metadata(record.samples)
+        self.figures.class_names = self.figures.class_names or facts.get("class_names")
+
     def add_note(self, metric: str, phase: str, step: int, note: str) -> None:
         """For TensorBoard's Text tab, once."""
         if (phase, note) not in self._notes:
@@ -195,12 +206,14 @@ class RunOutput:
         phase = record.phase
         try:
             if phase not in self._budgets:
-                stored = SampleStore(self.folder, self.earlier).preview_ids(phase)
+                stored = SampleStore(self.folder, self.earlier).attachments(phase).preview_ids()
                 self._budgets[phase] = PreviewBudget(stored, len(self.earlier))
             if (budget := self._budgets[phase]) is not None:
                 record.previews = previewer.fetch(budget.choose(hardest["id"], hardest["loss"]))
+                self.previewers[phase] = previewer
         except Exception as error:  # the data set and the preview function are the user's code
             self._budgets[phase] = None
+            self.previewers.pop(phase, None)
             warn(f"Phase {phase!r} gets no more previews: {error}.")
 
 

@@ -1,4 +1,4 @@
-"""Writing sample and preview files."""
+"""Writing sample, preview and metadata files."""
 
 import os
 from collections.abc import Sequence
@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tb_losscurves.format.folder import FORMAT_KEY, FORMAT_VERSION, RunFolder
-from tb_losscurves.format.record import Columns, PreviewRow, join, take_rows, to_arrow
+from tb_losscurves.format.record import Columns, PreviewRow, is_metadata, join, take_rows, to_arrow
 
 ROW_GROUP = 65_536
-_PREVIEW_SCHEMA = pa.schema([("id", pa.int64()), ("image", pa.binary()), ("text", pa.string())])
 
 # Arrow imports pandas when it first sees an array. A loader could fork half way through that import if
 # the writing thread were the first.
@@ -24,7 +23,7 @@ pa.array([0])
 def schema_of(columns: Columns) -> tuple:
     """Equal for epochs that can share a file."""
     return tuple(
-        (name, (column.dtype, column.shape[1:]) if isinstance(column, np.ndarray) else None)
+        (name, (column.dtype, column.shape[1:]) if isinstance(column, np.ndarray) else column.type)
         for name, column in columns.items()
     )
 
@@ -39,22 +38,33 @@ def encode_samples(epochs: Sequence[tuple[int, int, Columns]]) -> pa.Buffer:
         columns = take_rows(columns, _order_by_id(columns["id"], serial))
     columns = {"epoch": np.repeat(np.array(numbers, np.int64), sizes), "serial": serial, **columns}
     arrays = {name: to_arrow(column) for name, column in columns.items()}
-    schema = pa.schema([pa.field(name, array.type, nullable=False) for name, array in arrays.items()])
-    # Delta packing takes half the time of a dictionary. Floats hardly compress, so only string ids are compressed.
+    schema = pa.schema(
+        [pa.field(name, array.type, nullable=is_metadata(name)) for name, array in arrays.items()]
+    )
+    # Delta packing takes half the time of a dictionary. Floats hardly compress, so only text is compressed.
     encodings = {field.name: "DELTA_BINARY_PACKED" for field in schema if pa.types.is_integer(field.type)}
     is_text = "id" in columns and "id" not in encodings
+    texts = [field.name for field in schema if field.type == pa.string()]
     return _encode(
         pa.table(list(arrays.values()), schema=schema),
         row_group_size=ROW_GROUP,
         column_encoding=encodings | ({"id": "DELTA_BYTE_ARRAY"} if is_text else {}),
-        compression={"id": "zstd"} if is_text else "none",
+        compression=dict.fromkeys(texts, "zstd") or "none",
         write_statistics=["epoch", "serial", "id"],
     )
 
 
 def encode_previews(previews: Sequence[PreviewRow]) -> pa.Buffer:
-    table = pa.Table.from_pylist([row._asdict() for row in sorted(previews)], _PREVIEW_SCHEMA)
+    ids, images, texts = zip(*sorted(previews), strict=True)
+    table = pa.table(
+        {"id": ids, "image": pa.array(images, pa.binary()), "text": pa.array(texts, pa.string())}
+    )
     return _encode(table, row_group_size=16, write_statistics=["id"])
+
+
+def encode_metadata(columns: Columns) -> pa.Buffer:
+    table = pa.table({name: to_arrow(column) for name, column in columns.items()}).sort_by("id")
+    return _encode(table, row_group_size=ROW_GROUP, use_dictionary=table.column_names[1:], compression="zstd")
 
 
 def _order_by_id(ids: np.ndarray | pa.Array, serial: np.ndarray) -> np.ndarray:
@@ -73,9 +83,8 @@ def _encode(table: pa.Table, **options: object) -> pa.Buffer:
     pq.write_table(
         table.replace_schema_metadata({FORMAT_KEY: str(FORMAT_VERSION)}),
         sink,
-        use_dictionary=False,
         write_page_checksum=True,
-        **options,
+        **{"use_dictionary": False} | options,
     )
     return sink.getvalue()
 

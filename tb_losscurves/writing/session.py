@@ -16,6 +16,7 @@ from tb_losscurves.accumulate.share import Share
 from tb_losscurves.accumulate.tally import Tally
 from tb_losscurves.capture.optimizers import Optimizers
 from tb_losscurves.capture.passes import check_phase
+from tb_losscurves.capture.phase_data import PhaseData
 from tb_losscurves.capture.recorder import Recorder
 from tb_losscurves.capture.watching import Watcher
 from tb_losscurves.format.monitor import Monitor
@@ -173,6 +174,7 @@ class Session:
                     self._rank.others.leave(with_batches)
         finally:
             self.recorder.closed = True
+            self.recorder.sources.clear()
             self._route.close()
 
     def _end_epoch(self, epoch: int | None) -> Verdict:
@@ -236,8 +238,8 @@ class Session:
             if mine is not None and share.trains:
                 outcomes.append(replace(mine, share=share))
             else:
-                previewer = None if mine is None else mine.previewer
-                outcomes.append(Outcome(share, Tally(share.phase, self.recorder.hints), previewer=previewer))
+                source = PhaseData() if mine is None else mine.source
+                outcomes.append(Outcome(share, Tally(share.phase, self.recorder.hints), source=source))
         return outcomes
 
     def _accepted(self, verdict: Verdict, call: str) -> EpochSummary:

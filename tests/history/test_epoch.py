@@ -102,7 +102,7 @@ def test_hardest_carries_previews(tmp_path):
     assert run.hardest("texts", 2)["text"].tolist() == ["number 29", "number 28"]
     assert run.hardest("pictures", 1)["image"][0].startswith(b"\x89PNG")
     assert list(run.previews("texts", [3, 1000])) == [3]
-    assert run.store.preview_ids("texts") == set(range(30))
+    assert run.store.attachments("texts").preview_ids() == set(range(30))
 
 
 @pytest.mark.parametrize(

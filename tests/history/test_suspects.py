@@ -145,7 +145,7 @@ def test_each_output_is_judged_on_its_own_scale(tmp_path):
 
 
 def test_augmented_targets_and_exact_fits_are_not_outliers(tmp_path):
-    values = np.random.default_rng(0).normal(size=(4, 100)).astype(np.float32)
+    values = (np.linspace(1, 3, 100) * np.random.default_rng(0).choice([-1, 1], (4, 100))).astype(np.float32)
     run = log_epochs(
         tmp_path, [regression(each * np.float32(0.3), each) for each in values], task="regression"
     )

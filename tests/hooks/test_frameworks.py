@@ -129,8 +129,8 @@ def test_lightning_under_its_older_name_on_two_ranks(tmp_path):
     )
     torchrun(2, script, "--epochs=2", cwd=tmp_path)
     run = load_run(tmp_path / "runs/lightning")
-    assert run.samples("train", 1).id.tolist() == list(range(801))
-    assert run.samples("val", 1).id.tolist() == list(range(199))
+    train, val = (run.samples(phase, 1).id.tolist() for phase in ("train", "val"))
+    assert (len(val), sorted(train + val)) == (199, list(range(1000)))
 
 
 def tiny(kind):

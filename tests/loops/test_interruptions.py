@@ -93,7 +93,7 @@ def test_rows_that_go_ahead_read_as_if_stored_at_once(make_log, monkeypatch):
     def logged_run(name):
         log = make_log(name, metrics=["macro_f1", "auc"], figure_every=1)
         for epoch in (1, 2):
-            losses, logits, targets = classified(500, seed=epoch)
+            (losses, logits, _), targets = classified(500, seed=epoch), classified(500)[2]
             for ids in torch.randperm(500, generator=torch.Generator().manual_seed(0)).split(30):
                 log.add_batch("train", {"a": losses[ids], "b": 1.0}, logits[ids], targets[ids], ids=ids)
             summary = log.end_epoch(epoch)["train"]

@@ -176,8 +176,9 @@ def test_a_masked_loss_is_right_in_training_and_named_in_validation(log):
     log.watch()
     own = [update(optimizer, masked(model(x), y)) for x, y in log.track(loader(23), "train")]
     evaluate(log, masked, model)
-    with pytest.warns(LossCurvesWarning, match="holds only mse_loss"):
+    with pytest.warns(LossCurvesWarning, match="holds only mse_loss|without ids") as said:
         assert log.end_epoch()["train"].loss == approx(own[0])
+    assert "holds only mse_loss" in str(said[-1].message)
 
 
 def test_two_optimizers_are_two_named_losses(log):

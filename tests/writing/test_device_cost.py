@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader
 
 from tb_losscurves.accumulate.shapes import Hints
+from tb_losscurves.capture.phase_data import Extras
 from tb_losscurves.capture.recorder import Recorder
 from tb_losscurves.capture.tracking import TrackedLoader
 from tb_losscurves.capture.watching import Watcher
@@ -72,7 +73,9 @@ def hooks_cost(criterion, outputs, targets, samples, batches=1, trains=True):
         loss.backward() if trains else None
     own, count, outputs.grad = count.operations, Count(), None
     with watching(recorder), count, torch.set_grad_enabled(trains):
-        for _ in TrackedLoader(recorder, DataLoader(range(samples * batches), samples), "train", None, False):
+        for _ in TrackedLoader(
+            recorder, DataLoader(range(samples * batches), samples), "train", Extras(), False
+        ):
             loss, outputs.grad = criterion(outputs, targets), None
             loss.backward() if trains else None
         (open_pass,) = recorder.passes.open.values()
@@ -124,7 +127,7 @@ def test_a_dense_loss_adds_at_most_half_its_output(criterion):
         return observe(*args)
 
     with watching(recorder), count, mock.patch.object(Watcher, "observe", counted):
-        for _ in TrackedLoader(recorder, DataLoader(range(8), 8), "val", None, False):
+        for _ in TrackedLoader(recorder, DataLoader(range(8), 8), "val", Extras(), False):
             criterion(outputs, targets)
     assert recorder.passes.open["val"].problem is None and 0 < count.peak <= 0.5 * 4 * outputs.numel()
 

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from tb_losscurves import load_run
 from tb_losscurves.accumulate.shapes import Hints
+from tb_losscurves.capture.phase_data import Extras
 from tb_losscurves.capture.recorder import Recorder
 from tb_losscurves.capture.tracking import TrackedLoader
 from tb_losscurves.capture.watching import Watcher
@@ -142,7 +143,7 @@ def test_tensors_without_values_are_enough_inside_an_epoch(name):
 def test_the_hooks_need_no_values_either(criterion, length):
     recorder = Recorder(Hints())
     criterion = (watcher := Watcher(recorder)).watch(criterion)
-    for targets in TrackedLoader(recorder, DataLoader(whole(5, length), 2), "train", None, True):
+    for targets in TrackedLoader(recorder, DataLoader(whole(5, length), 2), "train", Extras(), True):
         logits = torch.empty(2 * length, 5, device="meta", requires_grad=True)
         loss = criterion(logits, targets.view(-1).to("meta")) + logits.sum() * logits.detach().mean()
         (loss * loss.new_ones(())).backward()

@@ -1,12 +1,13 @@
 """Summaries within an epoch: its worst rows, how its loss is spread, and its classes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tb_losscurves.analysis.samples.records import Epochs, Records, to_frame
-from tb_losscurves.reading.sample_reader import Preview
+from tb_losscurves.reading.attachments import Preview
 
 
 def worst_rows(losses: np.ndarray, k: int) -> np.ndarray:
@@ -21,10 +22,10 @@ def largest_first(scores: np.ndarray) -> np.ndarray:
     return np.argsort(-scores, kind="stable")
 
 
-def hardest(records: Records, k: int) -> pd.DataFrame:
+def hardest(records: Records, k: int, previews_of: Callable[[list], dict[Any, Preview]]) -> pd.DataFrame:
     table = records.require("loss").one_epoch()
-    frame = to_frame([table.take(worst_rows(table["loss"].to_numpy(), k))])
-    if not records.has("id") or not (previews := records.store.previews(records.phase, frame["id"].tolist())):
+    frame = to_frame([records.metadata.joined(table.take(worst_rows(table["loss"].to_numpy(), k)))])
+    if not records.has("id") or not (previews := previews_of(frame["id"].tolist())):
         return frame
     found = pd.DataFrame([previews.get(each, Preview(None, None)) for each in frame["id"]], dtype=object)
     return frame.join(found.dropna(axis="columns", how="all"))

@@ -26,6 +26,6 @@ def with_names(frame: pd.DataFrame, class_names: Sequence[str] | None, always: b
     for column in ("target", "prediction", "suggested"):
         if (class_names or always) and column in frame and pd.api.types.is_integer_dtype(frame[column]):
             rows, classes = pd.factorize(frame[column])
-            names = pd.Series(name_classes(classes, class_names)).array.take(rows)
+            names = pd.Series(name_classes(classes, class_names)).array.take(rows, allow_fill=True)
             frame.insert(list(frame).index(column) + 1, f"{column}_name", names)
     return frame

@@ -6,19 +6,26 @@ Every run inherits these, so what needs pandas or Arrow is imported only when a 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from tb_losscurves.analysis.samples.errors import NotRecorded
 from tb_losscurves.analysis.samples.names import with_names
+from tb_losscurves.format.identity import Sameness
+from tb_losscurves.format.tags import STEP_LOSS
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tb_losscurves.analysis.curve import Curve
     from tb_losscurves.analysis.samples.records import Records
-    from tb_losscurves.reading.sample_reader import Preview, SampleStore
+    from tb_losscurves.reading.attachments import Attachments, Preview
+    from tb_losscurves.reading.sample_reader import SampleStore
     from tb_losscurves.reading.table_file import Id
+
+_MOST_LENDERS = 8  # of previews
 
 
 class SampleQueries(ABC):
@@ -30,9 +37,13 @@ class SampleQueries(ABC):
     name: str
     store: SampleStore
     class_names: list[str] | None
+    peers: Callable[[], Iterable[SampleQueries]]
 
     @abstractmethod
     def resolve_phase(self, phase: str) -> str: ...
+
+    @abstractmethod
+    def find(self, metric: str, phase: str) -> Curve | None: ...
 
     def samples(self, phase: str, epoch: int | None = None, *, unfinished: bool = False) -> pd.DataFrame:
         """One row a sample and epoch, for one epoch or all. `unfinished` adds an epoch that has not ended."""
@@ -45,17 +56,48 @@ class SampleQueries(ABC):
 
     def history(self, phase: str, ids: Id | Iterable[Id]) -> pd.DataFrame:
         """The rows of `samples` for one id or a few, in epoch order. Other samples are not loaded."""
-        return self._records(phase).require("id").rows(ids=_id_list(ids))
+        from tb_losscurves.analysis.samples.constancy import history
+
+        return history(self._records(phase), id_list(ids))
 
     def previews(self, phase: str, ids: Id | Iterable[Id] | None = None) -> dict[Any, Preview]:
-        """What `track(preview=...)` stored, by id. Each has an `image` (PNG bytes) or a `text`."""
-        return self.store.previews(self.resolve_phase(phase), None if ids is None else _id_list(ids))
+        """What `track(preview=...)` stored, by id. Each has an `image` (PNG bytes) or a `text`.
+
+        Of the ids asked for, those that have none get it from a run on the same data that was loaded with this one.
+        """
+        phase = self.resolve_phase(phase)
+        return (
+            self.store.attachments(phase).previews()
+            if ids is None
+            else self._previews(phase, None, id_list(ids))
+        )
+
+    def _previews(self, phase: str, epoch: int | None, ids: list[Id]) -> dict[Any, Preview]:
+        found, lenders = self.store.attachments(phase, epoch).previews(ids), self._lenders(phase, epoch)
+        for _ in range(_MOST_LENDERS):
+            if not (missing := [each for each in ids if each not in found]) or not (
+                lender := next(lenders, None)
+            ):
+                break
+            found |= lender.previews(missing)
+        return found
+
+    def _lenders(self, phase: str, epoch: int | None) -> Iterator[Attachments]:
+        from tb_losscurves.analysis.sameness import sameness
+
+        for peer in self.peers() if self.store.stored_epochs(phase) else ():
+            theirs, store = peer.resolve_phase(phase), peer.store
+            can_lend = peer is not self and store.has_previews(theirs)
+            if can_lend and sameness(self.store, store, (phase, theirs), (epoch, None)) is Sameness.SAME:
+                yield store.attachments(theirs)
 
     def hardest(self, phase: str, k: int = 20, epoch: int | None = None) -> pd.DataFrame:
         """An epoch's k highest losses, NaN first, with `image` and `text` where previews exist."""
         from tb_losscurves.analysis.samples.epoch import hardest
 
-        return with_names(hardest(self._records(phase, epoch), _count(k)), self.class_names)
+        records = self._records(phase, epoch)
+        previews_of = partial(self._previews, records.phase, records.epoch)
+        return with_names(hardest(records, _count(k), previews_of), self.class_names)
 
     def loss_share(
         self, phase: str, fractions: Sequence[float] = (0.01, 0.05), epoch: int | None = None
@@ -85,11 +127,57 @@ class SampleQueries(ABC):
 
         return with_names(confused_pairs(self._records(phase, epoch), _count(k)), self.class_names)
 
+    def by_slice(
+        self, phase: str, column: str, epoch: int | None = None, *, bins: int | None = 10
+    ) -> pd.DataFrame:
+        """One row a value of a metadata column: that column, `count, loss`, and `error` for classes.
+
+        Numbers with many values are cut into about `bins` equal groups. With None, each value has its row.
+        """
+        from tb_losscurves.analysis.samples.slices import Slicer, by_slice
+
+        records = self._records(phase, epoch)
+        return by_slice(records, Slicer(records, column, bins, self.class_names))
+
+    def slice_curves(
+        self, phase: str, column: str, *, every: int | None = None, bins: int | None = 10
+    ) -> pd.DataFrame:
+        """The rows of `by_slice` for each pass, with its `epoch` and `step`. `every` cuts training by steps."""
+        from tb_losscurves.analysis.samples.records import Records
+        from tb_losscurves.analysis.samples.slices import Slicer, slice_curves
+
+        phase = self._records(phase).phase
+        store = self.store.with_unfinished() if self.store.span(phase).trains else self.store.by_pass()
+        records = Records(self.name, store, phase)
+        return slice_curves(records, Slicer(records, column, bins, self.class_names), every)
+
+    def worst_slices(
+        self, phase: str, epoch: int | None = None, *, columns: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """The groups that are significantly worse than the rest, worst first: `slice, count, loss, excess`."""
+        from tb_losscurves.analysis.samples.slice_search import worst_slices
+
+        return worst_slices(self._records(phase, epoch), self.class_names, columns).drop(columns="conditions")
+
+    def spikes(self, phase: str = "train") -> pd.DataFrame:
+        """One row a sample behind each jump or non-finite step, the likeliest cause first: `step, id, loss, share`.
+
+        Where no sample is to blame, the step has one row without an id, and `cause` says so.
+        """
+        from tb_losscurves.analysis.samples.records import Records
+        from tb_losscurves.analysis.samples.spikes import spikes
+
+        records = Records(self.name, self.store.with_unfinished(), self.resolve_phase(phase))
+        if (curve := self.find(STEP_LOSS, phase)) is None or not records.store.span(records.phase).trains:
+            raise NotRecorded(f"{records.title} has no loss for each training step.")
+        return with_names(spikes(records, curve), self.class_names)
+
     def dynamics(self, phase: str) -> pd.DataFrame:
         """One row a sample, by id: its mean loss, confidence, when it was learned, how often forgotten."""
         from tb_losscurves.analysis.samples.dynamics import dynamics
 
-        return with_names(dynamics(self._records(phase)), self.class_names)
+        records = self._records(phase)
+        return records.metadata.beside(with_names(dynamics(records), self.class_names))
 
     def suspects(self, phase: str = "train") -> pd.DataFrame:
         """Every sample, likeliest wrong label first: `id, score, target, suggested`.
@@ -99,7 +187,8 @@ class SampleQueries(ABC):
         from tb_losscurves.analysis.samples.records import with_array_cells
         from tb_losscurves.analysis.samples.suspects import suspects
 
-        return with_names(with_array_cells(suspects(self._records(phase))), self.class_names)
+        records = self._records(phase)
+        return records.metadata.beside(with_names(with_array_cells(suspects(records)), self.class_names))
 
     def estimate_wrong_labels(self, phase: str = "train") -> int:
         """How many of the stored samples' labels are wrong; for a regression, how many are outliers."""
@@ -117,7 +206,7 @@ class SampleQueries(ABC):
         return Records(self.name, self.store, self.resolve_phase(phase), epoch)
 
 
-def _id_list(ids: Any) -> list[Id]:
+def id_list(ids: Any) -> list[Id]:
     listed = ids.tolist() if hasattr(ids, "tolist") else ids
     listed = [listed] if isinstance(listed, str) or not isinstance(listed, Iterable) else list(listed)
     if not all(isinstance(each, str | Integral) for each in listed):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tb_losscurves.analysis.samples.errors import NotRecorded
+from tb_losscurves.analysis.samples.metadata import Metadata, shown_name
 from tb_losscurves.analysis.stretches import stretch_starts
 from tb_losscurves.reading.sample_reader import SampleStore
 from tb_losscurves.reading.table_file import Id
@@ -54,7 +56,7 @@ class Records:
     """A phase's stored epochs. `epoch`, by default the last, is the one whose columns describe them."""
 
     def __init__(self, run_name: str, store: SampleStore, phase: str, epoch: int | None = None) -> None:
-        self.store, self.phase = store, phase
+        self.run_name, self.store, self.phase = run_name, store, phase
         self.title = f"Phase {phase!r} of run {run_name!r}"
         if not store.phases:
             raise NotRecorded(
@@ -86,6 +88,18 @@ class Records:
         """How many values each sample's target has."""
         return getattr(self.schema.field("target").type, "list_size", 1)
 
+    @cached_property
+    def metadata(self) -> Metadata:
+        return Metadata(self.store.attachments(self.phase, self.epoch), self.schema.names)
+
+    def epochs_of_same_ids(self) -> np.ndarray:
+        """Before and after them, the phase had other data."""
+        return self.store.epochs_of_same_ids(self.phase, self.epoch)
+
+    def with_metadata(self, columns: Sequence[str], names: Sequence[str]) -> pa.Table:
+        """The epoch's ids, and those of these columns and this metadata that it has."""
+        return self.metadata.joined(self.one_epoch(list(dict.fromkeys(["id", *columns, *names]))), names)
+
     def parse_ids(self, texts: Sequence[str]) -> Sequence[Id]:
         """Ids as typed or sent in a request. What cannot be one of this phase's is left out."""
         if not pa.types.is_integer(self.require("id").schema.field("id").type):
@@ -111,7 +125,12 @@ class Records:
 
     def rows(self, epochs: Sequence[int] | None = None, ids: Sequence[Id] | None = None) -> pd.DataFrame:
         tables = list(self.store.tables(self.phase, epochs, ids=ids))
-        return to_frame([table for table in tables if len(table)] or tables[-1:])
+        tables = [table for table in tables if len(table)] or tables[-1:]
+        return to_frame([self._with_own_metadata(table) for table in tables])
+
+    def _with_own_metadata(self, table: pa.Table) -> pa.Table:
+        epoch = table["epoch"][-1].as_py() if len(table) else self.epoch
+        return Metadata(self.store.attachments(self.phase, epoch), table.column_names).joined(table)
 
     def all_epochs(self, columns: Sequence[str]) -> Iterator[Epochs]:
         """These columns in time order: one long epoch at a time, or a block of short ones.
@@ -126,10 +145,14 @@ class Records:
 
     def _parts(self, columns: Sequence[str]) -> Iterator[tuple[int, Epochs]]:
         """Each file's epochs, cut where a block ends, with the number of their block."""
-        layout, types = self._layout, [self.schema.field(name).type for name in columns]
+        epochs = self.epochs_of_same_ids() if "id" in columns else None
+        layout, types = (
+            self.store.layout_of(self.phase, epochs),
+            [self.schema.field(name).type for name in columns],
+        )
         before, long = np.cumsum(layout.rows) - layout.rows, layout.rows >= _LONG_EPOCH
         blocks = np.cumsum(long | np.roll(long, 1) | (np.diff(before // BLOCK_ROWS, prepend=0) > 0))
-        tables = self.store.tables(self.phase, columns=columns)
+        tables = self.store.tables(self.phase, epochs, columns)
         for table, (first, end) in zip(tables, layout.by_file(), strict=True):
             if table.column_names == list(columns) and all(map(_comparable, table.schema.types, types)):
                 for low, high in pairwise([*(first + stretch_starts(blocks[first:end])).tolist(), end]):
@@ -171,4 +194,6 @@ def to_frame(tables: Sequence[pa.Table]) -> pd.DataFrame:
     else:
         frame = pd.concat([table.to_pandas() for table in tables], ignore_index=True)
     first = [name for name in ("id", "epoch", "loss", "target", "prediction", "step") if name in frame]
-    return frame[first + [name for name in frame if name not in (*first, "serial")]]
+    return frame[first + [name for name in frame if name not in (*first, "serial")]].rename(
+        columns=shown_name
+    )

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tb_losscurves.analysis.samples.constancy import require_history
 from tb_losscurves.analysis.samples.matching import places_among
 from tb_losscurves.analysis.samples.records import BLOCK_ROWS, Epochs, Records, to_array
 from tb_losscurves.analysis.samples.visits import RepeatedVisits, Visits, take
@@ -24,7 +25,7 @@ class SampleStream:
     """
 
     def __init__(self, records: Records, weigh: Callable[[Epochs], np.ndarray] | None = None) -> None:
-        self.records, self._weigh = records.require("id"), weigh
+        self.records, self._weigh = require_history(records), weigh
         self.ids: pa.Array = pa.array([], records.schema.field("id").type)
         self._lookup: pd.Index | np.ndarray | None = None
 

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tb_losscurves.analysis.diff import diff
+from tb_losscurves.analysis.diff import diff, most_changed
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples import name_classes
 from tb_losscurves.analysis.samples.epoch import worst_rows
+from tb_losscurves.analysis.samples.metadata import Metadata
 from tb_losscurves.dashboard.cache import remembered
 from tb_losscurves.dashboard.plain import Answer, plain
-from tb_losscurves.dashboard.routes.stored import SCATTER_POINTS, Stored, paged, readable
+from tb_losscurves.dashboard.routes.stored import SCATTER_POINTS, Stored, paged, readable, with_metadata
 from tb_losscurves.dashboard.thinning import cloud_points
 from tb_losscurves.format.record import Columns, take_rows
 
@@ -20,10 +21,10 @@ _SHOWN = ("id", "loss_a", "loss_b", "target", "prediction_a", "prediction_b")
 _CHANGES = ("broken", "unchanged", "fixed")
 
 
-def _compared(a: Run, b: Run, phase: str, at: Any) -> tuple[Answer, Columns]:
+def _compared(a: Run, b: Run, phase: str, at: Any) -> tuple[Answer, Columns, Metadata]:
     """The summary, and a row for each sample with its `change` and how much its loss `rose`."""
 
-    def compute() -> tuple[Answer, Columns]:
+    def compute() -> tuple[Answer, Columns, Metadata]:
         result = diff(a, b, phase, at)
         is_graded = result.error_a is not None
         columns = result.columns
@@ -41,11 +42,12 @@ def _compared(a: Run, b: Run, phase: str, at: Any) -> tuple[Answer, Columns]:
             "loss_interval": plain(result.loss_interval),
             "p_value": plain(result.p_value),
             "test": "exact McNemar test" if is_graded else "paired t-test",
+            "has_one_loss": result.has_one_loss,
             "total": result.count,
             "class_count": len(result.by_class),
             "classes": _changed_classes(result.by_class, a),
         }
-        return summary, table
+        return summary, table, result.metadata
 
     key = [
         Stored(run, run.resolve_phase(phase)).key((run.name, len(run.journal["serial"]), at))
@@ -57,7 +59,7 @@ def _compared(a: Run, b: Run, phase: str, at: Any) -> tuple[Answer, Columns]:
 def _changed_classes(table: pd.DataFrame, run: Run) -> list[Answer]:
     if not len(table):
         return []
-    changed = table.assign(moved=table["fixed"] + table["broken"]).nlargest(CLASS_BARS, "moved")
+    changed = most_changed(table, CLASS_BARS)
     changed = changed.sort_values("net", ascending=False, kind="stable")
     changed["name"] = name_classes(changed["target"], run.class_names)
     return [
@@ -66,23 +68,24 @@ def _changed_classes(table: pd.DataFrame, run: Run) -> list[Answer]:
     ]
 
 
-def _cards(table: Columns, rows: np.ndarray, run: Run) -> list[Answer]:
+def _cards(table: Columns, rows: np.ndarray, run: Run, metadata: Metadata) -> list[Answer]:
     chosen = {name: column.tolist() for name, column in take_rows(table, rows).items() if name != "rose"}
     if "change" in chosen:
         chosen["change"] = [_CHANGES[code] for code in chosen["change"]]
-    return readable([dict(zip(chosen, row, strict=True)) for row in zip(*chosen.values(), strict=True)], run)
+    cards = [dict(zip(chosen, row, strict=True)) for row in zip(*chosen.values(), strict=True)]
+    return readable(with_metadata(cards, metadata), run)
 
 
 def compare(a: Run, b: Run, phase: str, at: str = "best") -> Answer:
-    summary, table = _compared(a, b, phase, at)
-    return summary | {"samples": _cards(table, cloud_points(SCATTER_POINTS, table["rose"]), a)}
+    summary, table, metadata = _compared(a, b, phase, at)
+    return summary | {"samples": _cards(table, cloud_points(SCATTER_POINTS, table["rose"]), a, metadata)}
 
 
 def changes(
     a: Run, b: Run, phase: str, change: str, at: str = "best", target: int | None = None, page: int = 0
 ) -> Answer:
     """Fixed or broken samples, largest change of loss first. Without classes: better or worse ones."""
-    _, table = _compared(a, b, phase, at)
+    _, table, metadata = _compared(a, b, phase, at)
     sign = 1 if change == "broken" else -1
     wanted = table["change"] == _CHANGES.index(change) if "change" in table else sign * table["rose"] > 0
     if target is not None and "change" in table and "target" in table:
@@ -90,5 +93,5 @@ def changes(
     rows = np.flatnonzero(wanted)
     pager, part = paged(len(rows), page)
     return pager | {
-        "samples": _cards(table, rows[worst_rows(sign * table["rose"][rows], part.stop)[part]], a)
+        "samples": _cards(table, rows[worst_rows(sign * table["rose"][rows], part.stop)[part]], a, metadata)
     }

@@ -11,7 +11,7 @@ from tb_losscurves.analysis.samples.names import with_names
 from tb_losscurves.analysis.samples.suspects import suspects as rank_suspects
 from tb_losscurves.dashboard.cache import remembered
 from tb_losscurves.dashboard.plain import Answer, drawable
-from tb_losscurves.dashboard.routes.stored import SCATTER_POINTS, Stored, paged, readable
+from tb_losscurves.dashboard.routes.stored import SCATTER_POINTS, Stored, paged, readable, with_metadata
 from tb_losscurves.dashboard.thinning import cloud_points
 
 SUSPECTS_PAGE = 10
@@ -63,18 +63,18 @@ def suspects(run: Run, phase: str, page: int = 0) -> Answer:
     table = _ranking(stored)
     pager, part = paged(len(table), page, SUSPECTS_PAGE)
     return pager | {
-        "samples": readable(table.iloc[part].to_dict("records"), run),
+        "samples": readable(with_metadata(table.iloc[part].to_dict("records"), stored.metadata), run),
         "estimate": int(table["likely_wrong"].sum()) if "likely_wrong" in table else None,
         "of_classes": stored.has("classes"),
     }
 
 
-def suspects_csv(run: Run, phase: str, page: int = 0) -> Answer:
+def suspects_csv(run: Run, phase: str, page: int = 0, has_metadata: bool = True) -> Answer:
     stored = Stored(run, phase)
     table = _ranking(stored)
     pager, part = paged(len(table), page, CSV_PAGE)
     rows = with_names(table.iloc[part].copy(), run.class_names)
-    text = csv_bytes(rows).decode()
+    text = csv_bytes(stored.metadata.beside(rows) if has_metadata else rows).decode()
     return {
         "text": text.partition("\n")[2] if pager["page"] else text,
         "pages": -(-len(table) // CSV_PAGE),

@@ -8,13 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from tb_losscurves.analysis.epoch_choice import choose_epoch
+from tb_losscurves.analysis.pairing import pair_samples, read_side
 from tb_losscurves.analysis.run import Run
+from tb_losscurves.analysis.sameness import sameness
+from tb_losscurves.analysis.samples.constancy import require_history
 from tb_losscurves.analysis.samples.epoch import loss_share, worst_rows
 from tb_losscurves.dashboard.cache import remembered
 from tb_losscurves.dashboard.parameters import BadRequest
 from tb_losscurves.dashboard.plain import Answer, drawable, plain
 from tb_losscurves.dashboard.routes.stored import Stored, paged
 from tb_losscurves.dashboard.thinning import line_points
+from tb_losscurves.format.identity import Sameness
 
 BINS_PER_DECADE = 4
 HEATMAP_EPOCHS = 100
@@ -118,17 +122,36 @@ def samples(
     return pager | {"samples": stored.cards(worst if rows is None else rows[worst])}
 
 
-def details(run: Run, phase: str, ids: list[str]) -> Answer:
-    """Each sample's loss history and preview."""
-    stored = Stored(run, phase)
-    stored.require("id")
-    return remembered(stored.key(("details", *ids)), lambda: _details(stored, ids))
+def details(run: Run, phase: str, ids: list[str], like: Run | None = None) -> Answer:
+    """Each sample's loss history and preview. There are none where the ids are not those of `like`'s samples."""
+    stored = Stored(run, run.resolve_phase(phase))
+    remembered(stored.key("has a history"), lambda: bool(require_history(stored)))
+    if like is not None and like is not run:
+        theirs = Stored(like, like.resolve_phase(phase))
+        if not remembered(stored.key(("is like", theirs.key(None))), lambda: _are_alike(stored, theirs)):
+            return {"samples": []}
+    histories = remembered(stored.key(("histories", *ids)), lambda: _histories(stored, ids))
+    found = {text: dict(history) for text, history in histories.items()}
+    for sample, (image, text) in run.previews(stored.phase, stored.parse_ids(ids)).items():
+        address = image and f"data:image/png;base64,{base64.b64encode(image).decode()}"
+        found[str(sample)].update(image=address, text=text)
+    return {"samples": list(found.values())}
 
 
-def _details(stored: Stored, texts: list[str]) -> Answer:
+def _are_alike(one: Stored, other: Stored) -> bool:
+    verdict = sameness(one.store, other.store, (one.phase, other.phase))
+    if verdict is not Sameness.UNKNOWN:
+        return verdict is Sameness.SAME
+    try:
+        return bool(pair_samples(*(read_side(each.run, each.phase, "last") for each in (one, other))))
+    except ValueError:
+        return False
+
+
+def _histories(stored: Stored, texts: list[str]) -> dict[str, Answer]:
     ids, unit = stored.parse_ids(texts), stored.store.unit(stored.phase)
     found: dict[str, Answer] = {text: {"id": text, "unit": unit, "x": [], "y": []} for text in texts}
-    tables = stored.store.tables(stored.phase, columns=["id", "epoch", "loss"], ids=ids)
+    tables = stored.store.tables(stored.phase, stored.epochs_of_same_ids(), ["id", "epoch", "loss"], ids)
     whole = [table for table in tables if table.num_columns == 3 and len(table)]
     if whole:
         history = pa.concat_tables(whole, promote_options="permissive").to_pandas()
@@ -136,7 +159,4 @@ def _details(stored: Stored, texts: list[str]) -> Answer:
         for sample, rows in history.groupby("id", sort=False).indices.items():
             kept = rows[line_points(losses[rows], HISTORY_POINTS)[0]]
             found[str(sample)].update(x=plain(epochs[kept]), y=drawable(losses[kept]))
-    for sample, (image, text) in stored.run.previews(stored.phase, ids).items():
-        address = image and f"data:image/png;base64,{base64.b64encode(image).decode()}"
-        found[str(sample)].update(image=address, text=text)
-    return {"samples": list(found.values())}
+    return found

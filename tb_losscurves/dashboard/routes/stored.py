@@ -8,9 +8,11 @@ import pyarrow as pa
 
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples import name_classes
+from tb_losscurves.analysis.samples.metadata import Metadata, shown_name
 from tb_losscurves.analysis.samples.records import Records, to_array
 from tb_losscurves.dashboard.cache import remembered
 from tb_losscurves.dashboard.plain import Answer, plain
+from tb_losscurves.format.record import is_metadata
 
 GALLERY_PAGE = 16
 SCATTER_POINTS = 2500
@@ -43,7 +45,10 @@ class Stored(Records):
         return pa.table({name: self.column(name) for name in columns or self.schema.names if self.has(name)})
 
     def cards(self, rows: np.ndarray) -> list[Answer]:
-        table = self.one_epoch(["id", "loss", "target", "prediction", "wrong", "positions"]).take(rows)
+        names = ["id", "loss", "target", "prediction", "wrong", "positions", *self.metadata.names.values()]
+        table = self.metadata.joined(self.one_epoch(names).take(rows))
+        if self.has("id") and self.store.stretch(self.phase, self.epoch) != self.store.stretch(self.phase):
+            table = table.drop_columns("id")  # its histories and previews would be of the later data
         samples = readable(table.to_pylist(), self.run)
         for sample in samples:
             if "positions" in sample:
@@ -59,7 +64,20 @@ def readable(rows: list[Any], run: Run) -> list[Answer]:
             return name_classes([value], run.class_names)[0]
         return str(value) if name == "id" else plain(value)
 
-    return [{name: shown(name, value) for name, value in row.items()} for row in rows]
+    def card(row: dict[str, Any]) -> Answer:
+        about = [[shown_name(name), plain(value)] for name, value in row.items() if is_metadata(name)]
+        own = {name: shown(name, value) for name, value in row.items() if not is_metadata(name)}
+        return own | ({"about": about} if about else {})
+
+    return list(map(card, rows))
+
+
+def with_metadata(rows: list[dict[str, Any]], metadata: Metadata) -> list[dict[str, Any]]:
+    """Rows that have an id, with the constant columns under their stored names."""
+    for name, column in metadata.of(pa.array([row["id"] for row in rows])).items() if rows else ():
+        for row, value in zip(rows, column.to_pylist(), strict=True):
+            row[name] = value
+    return rows
 
 
 def paged(total: int, page: int, size: int = GALLERY_PAGE) -> tuple[Answer, slice]:

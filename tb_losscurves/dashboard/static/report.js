@@ -23,8 +23,8 @@ const SUBSETS = {
   curves: ({ runs, phases, ...rest }) => ({
     curves: stored("curves", rest).curves.filter((curve) => runs.includes(curve.run) && phases.includes(curve.phase)),
   }),
-  details: ({ ids, ...rest }) => {
-    const wanted = new Set(ids);
+  details: ({ ids, like, ...rest }) => {
+    const wanted = new Set(answers.has(key("unlike", { ...rest, other: like })) ? [] : ids);
     return { samples: stored("details", rest).samples.filter((sample) => wanted.has(sample.id)) };
   },
 };

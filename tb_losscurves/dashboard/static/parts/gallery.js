@@ -3,21 +3,20 @@
 import { axisTitle, Chart, LOG_AXIS, spansDecades } from "./chart.js";
 import { button, pager } from "./controls.js";
 import { fill, h, notice, Slot, svg } from "./dom.js";
-import { clipped, literal, number, UNITS } from "./format.js";
+import { clipped, literal, number, setting, UNITS } from "./format.js";
 import { ask, resting } from "./source.js";
 import { runColour } from "./theme.js";
 
 const NARROW_TEXT = 11;
 
 /**
- * Each run's history and preview of these samples, by id. `origin` is {runs, phase, sameData}. Previews are
- * the first run's alone, unless the runs are known to have the same data.
+ * Each run's history and preview of these samples, by id. `origin` is {runs, phase}. A run whose ids name other
+ * samples than the first's has none.
  */
-export function detailsOf({ runs, phase, sameData }, ids) {
-  const ofRun = async (run, place) => {
-    const { samples } = await ask("details", { run, phase, ids }).catch(() => ({ samples: [] }));
-    const foreign = place > 0 && !sameData && { image: null, text: null };
-    return new Map(samples.map((sample) => [sample.id, { ...sample, ...foreign, run }]));
+export function detailsOf({ runs, phase }, ids) {
+  const ofRun = async (run) => {
+    const { samples } = await ask("details", { run, phase, ids, like: runs[0] }).catch(() => ({ samples: [] }));
+    return new Map(samples.map((sample) => [sample.id, { ...sample, run }]));
   };
   return Promise.all(runs.map(ofRun));
 }
@@ -71,15 +70,19 @@ function sparkline(details, epoch) {
 }
 
 /** What a card says of one run's sample, as [name, value, kind] rows. */
-export function sampleFacts({ target, prediction, loss, wrong }) {
+export function sampleFacts({ target, prediction, loss, wrong, about }) {
   const missed = typeof target === "string" && target !== prediction;
   return [
     target != null && ["Target", number(target)],
     prediction != null && ["Predicted", number(prediction), missed && "wrong"],
     wrong != null && ["Wrong", wrong],
     loss != null && ["Loss", number(loss)],
+    ...aboutFacts(about),
   ].filter(Boolean);
 }
+
+/** The user's own columns. */
+export const aboutFacts = (about = []) => about.map(([name, value]) => [name, setting(value), "own"]);
 
 const factList = (facts) =>
   h(
@@ -138,7 +141,7 @@ export function openSample(id, facts, origin) {
 const NO_IDS =
   "This run has no sample ids, so no histories or previews. Iterate over log.track(loader, phase), or pass ids= to log.add_batch.";
 
-const NO_PREVIEW = "Previews are stored for each epoch's hardest samples only.";
+const NO_PREVIEW = "Previews are stored for the samples that the views show first. tb_losscurves.add_previews adds more.";
 
 const previewed = (tables) => tables.some((table) => preview([...table.values()]));
 

@@ -19,13 +19,13 @@ const expand = (spans) =>
   spans.flatMap(([first, last]) => Array.from({ length: last - first + 1 }, (_, i) => first + i));
 
 /** What a run stored for a phase, with the `epoch` that stands for the wanted one, or else an `error`. */
-async function describe({ name: run, data }, phase, wanted) {
+async function describe({ name: run }, phase, wanted) {
   try {
     const records = await ask("records", { run, phase });
     const epochs = expand(records.epochs);
     const epoch =
       { best: records.best, last: epochs.at(-1) }[wanted] ?? epochs.findLast((each) => each <= wanted) ?? epochs[0];
-    return { ...records, run, data, phase, epochs, epoch };
+    return { ...records, run, phase, epochs, epoch };
   } catch (error) {
     return { run, phase, epochs: [], unit: "epoch", error };
   }
@@ -108,8 +108,8 @@ export function focusSwitch(panels, focus, change) {
 }
 
 /** Where a run's samples get their details: from itself, and histories from the runs beside it on such data. */
-export function originOf({ run, data, phase }, panels) {
-  const alike = panels.filter((panel) => panel.run !== run && panel.data === data);
+export function originOf({ run, phase }, panels) {
+  const alike = panels.filter((panel) => panel.run !== run);
   return { runs: [run, ...alike.map((panel) => panel.run)], phase };
 }
 

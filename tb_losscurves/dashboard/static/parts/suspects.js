@@ -4,7 +4,7 @@ import { axisTitle, Chart } from "./chart.js";
 import { button, pager, table } from "./controls.js";
 import { download, fill, h, Slot, swatch } from "./dom.js";
 import { count, literal, number, percent, plural } from "./format.js";
-import { detailsFor, detailsOf, openSample, preview } from "./gallery.js";
+import { aboutFacts, detailsFor, detailsOf, openSample, preview } from "./gallery.js";
 import { askAbout } from "./picker.js";
 import { source } from "./source.js";
 import { runColour } from "./theme.js";
@@ -133,13 +133,14 @@ export function suspectList() {
       const open = (row) =>
         openSample(
           row.id,
-          valued.map(([title, name]) => [title, number(row[name])]),
+          [...valued.map(([title, name]) => [title, number(row[name])]), ...aboutFacts(row.about)],
           origin,
         );
       const columns = [
         { title: "", cell: (row) => preview(detailsFor(row.id, tables)) },
         { title: "Sample", cell: (row) => button(row.id, null, { class: "name", title: row.id }) },
         ...valued.map(([title, name]) => ({ title, numeric: name === "score", cell: (row) => number(row[name]) })),
+        ...aboutFacts(samples[0]?.about).map(([title], i) => ({ title, cell: (row) => aboutFacts(row.about)[i][1] })),
         {
           title: "",
           cell: (row) => row.likely_wrong && h("span.badge.warning", answer.of_classes ? "likely wrong" : "outlier"),

@@ -4,7 +4,7 @@ import { axisTitle, Chart, LOG_AXIS } from "../parts/chart.js";
 import { button, field, menu, segments } from "../parts/controls.js";
 import { fill, h, notice, Slot, swatch } from "../parts/dom.js";
 import { clipped, count, literal, number, short } from "../parts/format.js";
-import { Gallery, openSample } from "../parts/gallery.js";
+import { aboutFacts, Gallery, openSample } from "../parts/gallery.js";
 import { NO_SAMPLES } from "../parts/picker.js";
 import { firstPair, phasesInRole, runsWithSamples } from "../parts/selection.js";
 import { ask } from "../parts/source.js";
@@ -16,7 +16,7 @@ const ONE_RUN = "Only one run has per-sample records. Train another on the same 
 const change = (changes) => set({ page: 0, ...changes }, state.compare);
 const signed = (value) => (value > 0 ? `+${number(value, 3)}` : number(value, 3));
 
-function pairFacts({ target, prediction_a: a, prediction_b: b, loss_a: lossA, loss_b: lossB }) {
+function pairFacts({ target, prediction_a: a, prediction_b: b, loss_a: lossA, loss_b: lossB, about }) {
   const said = (name, prediction) =>
     prediction != null && [name, number(prediction), typeof target === "string" && prediction !== target && "wrong"];
   return [
@@ -24,6 +24,7 @@ function pairFacts({ target, prediction_a: a, prediction_b: b, loss_a: lossA, lo
     said("A", a),
     said("B", b),
     lossA != null && ["Loss", `${short(lossA)} → ${short(lossB)}`],
+    ...aboutFacts(about),
   ].filter(Boolean);
 }
 
@@ -35,7 +36,7 @@ function summary(result) {
       tile(count(result.fixed), "fixed: wrong in A, right in B", "good"),
       tile(count(result.broken), "broken: right in A, wrong in B", "bad"),
     ],
-    tile(signed(result.loss_delta), `loss, B minus A (95%: ${signed(low)} to ${signed(high)})`),
+    result.has_one_loss && tile(signed(result.loss_delta), `loss, B minus A (95%: ${signed(low)} to ${signed(high)})`),
     tile(result.p_value < 1e-4 ? "p < 0.0001" : `p = ${short(result.p_value)}`, result.test),
   ];
   return [h("p.sentence", result.sentence), h("div.tiles", tiles), h("p.note", result.caveat)];
@@ -134,7 +135,7 @@ export function compareView() {
   const row = h("div.side-by-side");
   const gallery = new Gallery();
   let pair = null;
-  const origin = () => ({ runs: [pair.a, pair.b], phase: pair.phase, sameData: true });
+  const origin = () => ({ runs: [pair.a, pair.b], phase: pair.phase });
   const byClass = new Chart({
     plotly_click: ({ points: [point] }) => {
       change({ change: point.data.name, target: point.customdata });

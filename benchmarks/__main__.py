@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-RACES = ["writing", "hooks", "long_epoch", "reading", "history", "dashboard", "retrieval"]
+RACES = ["writing", "hooks", "long_epoch", "reading", "history", "slices", "dashboard", "retrieval"]
 MODULES = [*RACES, "breadth"]
 
 

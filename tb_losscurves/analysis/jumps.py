@@ -25,9 +25,8 @@ def find_jumps(values: np.ndarray) -> Jumps:
     finite, levels, noise = values[is_finite].astype(float), np.zeros(len(values)), np.zeros(len(values))
     is_jump = ~is_finite
     if len(finite) > RECENT // 2:
-        # The first steps have no past, and a loss that falls fast there must not make them jumps.
         level = median_filter(finite, RECENT, mode="mirror", origin=RECENT // 2)
-        level[:2] = np.maximum(level[:2], finite[:2])
+        level[:RECENT] = [np.median(finite[: max(place, 1)]) for place in range(len(level[:RECENT]))]
         first = np.median(np.abs(finite[:RECENT]))
         changes = np.abs(np.diff(finite, prepend=finite[1])) / np.sqrt(2)
         spread = _MEDIAN_TO_DEVIATION * median_filter(changes, min(_SURROUNDING, len(finite)), mode="mirror")

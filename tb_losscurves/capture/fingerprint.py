@@ -14,8 +14,11 @@ from tb_losscurves.accumulate.transfer import Transfer
 
 PROBES = 64
 _MOST_TENSORS = 4
-# Each survives something else: resizing, standardising each feature, and padding.
-_STATISTICS = {"all": slice(None), "second": slice(1, 2), "start": slice(16)}
+_STATISTICS = {
+    "sum": lambda values: values,  # survives resizing
+    "second": lambda values: values[:, 1:2],  # survives standardising each feature
+    "start": lambda values: values[:, :16].cumsum(1),  # survives padding
+}
 
 
 class Fingerprint:
@@ -45,7 +48,7 @@ class Fingerprint:
         for place, tensor in enumerate(telling[:_MOST_TENSORS]):
             samples = [arrays.as_array(tensor[row], "data").reshape(-1) for row in rows.values()]
             values = arrays.as_float(arrays.namespace(samples[0]).stack(samples))
-            moving |= {(place, name): arrays.row_sums(values[:, part]) for name, part in _STATISTICS.items()}
+            moving |= {(place, name): arrays.row_sums(part(values)) for name, part in _STATISTICS.items()}
         self._arriving.append((list(rows), Transfer(moving)))
 
     def describe(self, wait: bool) -> dict[str, Any]:

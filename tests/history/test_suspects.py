@@ -11,6 +11,7 @@ from torch import nn
 from examples.fashion_mnist import flip_labels
 from tb_losscurves import load_runs
 from tests.history.helpers import classified, log_epochs, random_epochs
+from tests.loops.helpers import closed
 
 
 def train_on_blobs(noise, rate, classes=6, samples=3000, epochs=10, smoothing=0.0):
@@ -20,6 +21,8 @@ def train_on_blobs(noise, rate, classes=6, samples=3000, epochs=10, smoothing=0.
     truth = torch.randint(classes, (samples,))
     inputs = centres[truth] + torch.randn(samples, 16)
     labels = flip_labels(truth, rate, noise, tuple(each | 1 for each in range(classes)))
+    if noise == "annotator":
+        labels = torch.cdist(inputs + 1.5 * torch.randn(samples, 16), centres).argmin(1)
     model = nn.Sequential(nn.Linear(16, 64), nn.ReLU(), nn.Linear(64, classes))
     optimizer = torch.optim.Adam(model.parameters(), 5e-3)
     batches = []
@@ -170,3 +173,27 @@ def test_a_barely_trained_model_accuses_few_labels(tmp_path):
     run = log_epochs(tmp_path, train_on_blobs("uniform", 0, classes=40, samples=1000, epochs=1)[0])
     assert run.by_class("train")["wrong"].sum() > 500
     assert run.estimate_wrong_labels() < 10
+
+
+@pytest.mark.parametrize("batch_size", [16, 100, 600])
+def test_clean_easy_data_has_no_wrong_labels(log, batch_size):
+    torch.manual_seed(batch_size)
+    inputs, model = torch.randn(600, 8), nn.Linear(8, 4)
+    labels, optimizer = inputs[:, :4].argmax(1), torch.optim.SGD(model.parameters(), 0.3)
+    for _ in range(30):
+        for ids in torch.randperm(600).split(batch_size):
+            losses = nn.functional.cross_entropy(outputs := model(inputs[ids]), labels[ids], reduction="none")
+            optimizer.zero_grad(), losses.mean().backward(), optimizer.step()
+            log.add_batch("train", losses, outputs, labels[ids], ids=ids)
+        log.end_epoch()
+    run = closed(log)
+    assert run.estimate_wrong_labels() <= 3
+    assert run.dynamics("train").set_index("id")["mean_loss"][run.suspects()["id"][0]] > 0.5
+
+
+def test_mistakes_that_crowd_among_the_hard_samples_are_counted(tmp_path):
+    """As people's do: an annotator sees each sample through noise of their own."""
+    batches, truth = train_on_blobs("annotator", 0, classes=10, samples=8000)
+    flagged = log_epochs(tmp_path, batches).suspects().sort_values("id")["likely_wrong"].to_numpy()
+    wrong = batches[0]["targets"].numpy() != truth
+    assert 2 * (flagged & wrong).sum() / (flagged.sum() + wrong.sum()) > 0.7

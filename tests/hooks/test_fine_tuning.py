@@ -234,3 +234,20 @@ def test_the_example(tmp_path, tiny_pretrained):
     assert "Perplexity went from" in printed and all(
         run.hardest(phase, 1).text.item().endswith(".") for phase in ("train", "val")
     )
+
+
+def test_a_data_sets_columns_can_be_named(tmp_path):
+    import datasets
+
+    model, rows = tiny("classifier")
+    data = datasets.Dataset.from_list([row | {"source": "ab"[place % 2]} for place, row in enumerate(rows)])
+    data = data.cast_column("labels", datasets.ClassLabel(names=["no", "yes"]))
+    held_out = {"odd": data.select(range(1, 21, 2)), "all": data}
+    trainer = transformers.Trainer(
+        model, settings(tmp_path, eval_strategy="epoch"), train_dataset=data, eval_dataset=held_out
+    )
+    attach(trainer, tmp_path / "run", metadata=["source"])
+    trainer.train()
+    run = load_run(tmp_path / "run")
+    assert run.by_slice("train", "source")["count"].tolist() == [11, 10] and run.class_names == ["no", "yes"]
+    assert run.by_slice("val_odd", "source")[["source", "count"]].to_numpy().tolist() == [["b", 10]]

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-# How these were chosen, and how they fare on other data, is in docs/samples.md.
+# How these were chosen, and how they fare on other data, is in docs/wrong-labels.md.
 _RANK_POWER = 3  # a sample counts as its confidence rank within its class, to this power
 _ASYMMETRY = 1.5  # honest confusion can be this much commoner one way than the other
 _FADING = 0.5  # or leave this share of what it loses among confident samples
 _NO_TRUST, _FULL_TRUST = 1, 7  # standard errors by which a pair exceeds honest confusion
+_SOME, _MUCH = 0.28, 0.38  # shares of the firm rejections that lie in trusted pairs
 _REAL_FROM = 1 / 3  # the trust from which a pair's errors all count as wrong labels
 
 
@@ -21,6 +22,7 @@ class Transitions(NamedTuple):
     lift: np.ndarray  # how much likelier that is than a label picked at random, less one
     systematic: np.ndarray  # from 0 to 1, how far `wrong_labels` already covers the sample
     wrong_labels: float  # how many labels the systematic pairs have changed
+    prevalence: float  # from 0 to 1, how far such pairs are the main source of wrong labels
 
 
 def estimate_transitions(
@@ -55,13 +57,18 @@ def estimate_transitions(
     # Where trusted pairs explain few of the errors, the noise is mostly random and they may be chance.
     errors = rate * mass[source]
     unexplained = 1 - np.average(trust, weights=errors) if len(pairs) else 1
+    firmness = np.bincount(cells, confidence[outvoted] ** 4)
+    covered = np.minimum(trust / _REAL_FROM, 1) @ firmness / (firmness.sum() or 1)
+    # People's mistakes run a little one way in many pairs. Lifting a few of those would bury the others.
+    prevalence = float(np.clip((covered - _SOME) / (_MUCH - _SOME), 0, 1))
+    trust = trust * prevalence
     lift = trust * rate / (background * (0.05 + unexplained**4))
     systematic = np.minimum(trust / _REAL_FROM, 1)
     # A barely trained model errs one way too, but without conviction.
     firm_rate = np.bincount(cells, share * (confidence[outvoted] > 0.5))
     wrong_labels = float(np.sum(systematic * firm_rate * sizes[source]))
     own = lookup.get_indexer(keys)
-    return Transitions(np.append(lift, 0)[own], np.append(systematic, 0)[own], wrong_labels)
+    return Transitions(np.append(lift, 0)[own], np.append(systematic, 0)[own], wrong_labels, prevalence)
 
 
 def _ranks_within(groups: np.ndarray, sizes: np.ndarray, fractions: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ BIN := .venv/bin
 demo: .venv/installed-examples
 	$(BIN)/python examples/linear_regression.py
 	$(BIN)/python examples/learning_rate_sweep.py
+	$(BIN)/python examples/shapes.py
 	$(BIN)/tensorboard --logdir runs
 
 test: .venv/installed-test

@@ -63,28 +63,17 @@ def pandas_slices(folder: str) -> list[pd.DataFrame]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_run(folder)
-        races = {
-            "worst_slices, five columns and classes": (
-                lambda run: run.worst_slices("train"),
-                pandas_slices,
-                2,
-            ),
-            "by_slice": (
-                lambda run: run.by_slice("train", "source"),
-                lambda folder: last_epoch(folder).groupby("metadata.source")["loss"].mean(),
-                None,
-            ),
-            "spikes": (
-                lambda run: run.spikes(),
-                lambda folder: pd.read_parquet(Path(folder, "samples/phase=train")).nlargest(9, "loss"),
-                None,
-            ),
-        }
-        for name, (ours, theirs, target) in races.items():
-            seconds = side_by_side(
-                lambda: ours(load_run(folder)), lambda: theirs(folder), rounds=3, clock=time.perf_counter
-            )
-            report(name, seconds[0], "pandas", seconds[1], target)
+        searched, grouped, sliced, spiked = side_by_side(
+            lambda: load_run(folder).worst_slices("train"),
+            lambda: pandas_slices(folder),
+            lambda: load_run(folder).by_slice("train", "source"),
+            lambda: load_run(folder).spikes(),
+            rounds=3,
+            clock=time.perf_counter,
+        )
+        report("worst_slices, five columns and classes", searched, "pandas", grouped, 2)
+        report("by_slice", sliced, "one second", 1, 1)
+        report("spikes", spiked, "one second", 1, 1)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tb_losscurves.analysis.diff import diff
-    from tb_losscurves.analysis.leaderboard import leaderboard
+    from tb_losscurves.analysis.compare.diff import diff
+    from tb_losscurves.analysis.compare.leaderboard import leaderboard
     from tb_losscurves.analysis.loading import RunCollection, load_run, load_runs
     from tb_losscurves.analysis.run import Run
     from tb_losscurves.logger import LossLogger
@@ -20,8 +20,8 @@ _HOMES = {
     "Run": "analysis.run",
     "RunCollection": "analysis.loading",
     "add_previews": "previews",
-    "diff": "analysis.diff",
-    "leaderboard": "analysis.leaderboard",
+    "diff": "analysis.compare.diff",
+    "leaderboard": "analysis.compare.leaderboard",
     "load_run": "analysis.loading",
     "load_runs": "analysis.loading",
 }

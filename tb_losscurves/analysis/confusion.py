@@ -7,7 +7,7 @@ _LARGEST_TABLE = 1 << 20
 
 
 def most_confused(
-    targets: np.ndarray, predictions: np.ndarray, losses: np.ndarray | None = None
+    targets: np.ndarray, predictions: np.ndarray, losses: np.ndarray | None = None, most: int = MOST_CLASSES
 ) -> tuple[np.ndarray, int]:
     """The classes of the commonest mistakes, each pair's two side by side, and how many classes occur.
 
@@ -17,10 +17,10 @@ def most_confused(
     meant, said = (np.searchsorted(present, side[wrong]) for side in (targets, predictions))
     pairs, which, counts = np.unique(meant * len(present) + said, return_inverse=True, return_counts=True)
     cost = counts if losses is None else np.bincount(which, losses[wrong], len(pairs))
-    worst = pairs[np.lexsort((-cost, -counts))[: MOST_CLASSES**2]]
+    worst = pairs[np.lexsort((-cost, -counts))[: most**2]]
     ranked = np.column_stack(np.divmod(worst, max(len(present), 1))).ravel().tolist()
-    chosen = dict.fromkeys(ranked + list(range(min(len(present), MOST_CLASSES))))
-    return present[list(chosen)[:MOST_CLASSES]], len(present)
+    chosen = dict.fromkeys(ranked + list(range(min(len(present), most))))
+    return present[list(chosen)[:most]], len(present)
 
 
 def count_confusions(targets: np.ndarray, predictions: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tb_losscurves.format.monitor import Mode, best_index, resolve_mode
+from tb_losscurves.format.tags import BY_STEP
+from tb_losscurves.reading.restarts import Resolved
 
 
 class Point(NamedTuple):
@@ -37,6 +40,19 @@ class Curve:
     every_pass: "Curve | None" = None  # by step, where epochs had several evaluations
     holds: dict[str, float] | None = None  # the terms and factors of a loss that is not the training's
     rank_0_from: int | None = None  # the first step whose point is only rank 0's
+    is_ours: bool = False  # a LossLogger worked it out
+
+    @classmethod
+    def of(cls, name: tuple[str, str], tag: str, points: Resolved, epochs: np.ndarray) -> "Curve":
+        steps, values, wall_times = (
+            points.current[column].copy() for column in ("step", "value", "wall_time")
+        )
+        return cls(*name, tag, steps, epochs, values, wall_times, points.restarts, points.superseded)
+
+    @cached_property
+    def counts_epochs(self) -> bool:
+        """Whether its steps are epochs, and not training steps."""
+        return not (self.is_ours and self.tag.startswith(BY_STEP)) and np.array_equal(self.steps, self.epochs)
 
     @property
     def has_epochs(self) -> bool:

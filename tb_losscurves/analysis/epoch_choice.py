@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tb_losscurves.analysis.axes import Axis
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples.records import Records
 from tb_losscurves.format.monitor import best_index
@@ -12,39 +13,30 @@ from tb_losscurves.format.tags import LOSS, TOP1_ERROR
 
 class ChosenEpoch(NamedTuple):
     epoch: int
-    chosen_on_itself: bool  # by the loss of this same phase, which flatters it
+    chosen_on_itself: bool  # by a metric of this same phase, which flatters it
     remarks: list[str]
 
 
 def choose_epoch(run: Run, phase: str, choice: int | str) -> ChosenEpoch:
-    """The best is the checkpoint that a user would keep, so validation chooses it for every phase."""
-    last = Records(run.name, run.store, phase).epoch
+    """The best is the checkpoint that a user would keep, so the monitor chooses it for every phase."""
+    last, unit = Records(run.name, run.store, phase).epoch, run.store.unit(phase)
     if choice == "last" or isinstance(choice, int | np.integer):
         return ChosenEpoch(last if choice == "last" else int(choice), False, [])
     if choice != "best":
         raise ValueError(f"epoch must be 'best', 'last' or a number, not {choice!r}.")
-
-    stored, (metric, judge, mode) = run.store.layout(phase).epoch, run.monitored
-    validation = run.find(metric, judge)
-    if validation is not None and validation.phase != phase and validation.has_epochs:
-        epoch = int(validation.epochs[validation.best_index(mode)])
-        if epoch in stored:
-            return ChosenEpoch(epoch, False, [])
-    if validation is None or validation.phase != phase:
-        validation, mode = run.find(LOSS, phase) or run.curve(TOP1_ERROR, phase), "min"
-    if validation.has_epochs:
-        numbers = validation.epochs.astype(np.int64)
-    elif len(validation.values) == len(stored):  # a run without epochs numbers its passes
-        numbers = stored
-    else:
-        return ChosenEpoch(last, False, [])
-    best, remarks = int(numbers[validation.best_index(mode)]), []
-    if best not in stored:
-        is_stored = np.isin(numbers, stored)
-        remarks = [f"{run.name} stored no samples at its best epoch, {best}, so its best stored one is used."]
-        best = (
-            int(numbers[is_stored][best_index(validation.values[is_stored], mode)])
-            if is_stored.any()
-            else last
-        )
-    return ChosenEpoch(best, len(stored) > 1, remarks)
+    axis: Axis = "epoch" if unit == "epoch" else "step"
+    stored = run.store.layout(phase).epoch
+    places = stored if axis == "epoch" else run.store.last_steps(phase)
+    for metric, judge, mode in (run.monitored, (LOSS, phase, "min"), (TOP1_ERROR, phase, "min")):
+        if (placed := run.placed(metric, judge, axis, is_finest=False)) is None:
+            continue
+        (curve, x), is_stored = placed, np.isin(placed.x, places)
+        best, is_own = curve.best_index(mode), curve.phase == phase and len(stored) > 1
+        if is_stored[best]:
+            return ChosenEpoch(int(stored[np.flatnonzero(places == x[best])[-1]]), is_own, [])
+        if is_stored.any():
+            place = x[is_stored][best_index(curve.values[is_stored], mode)]
+            where = f"its best {axis}, {x[best]:.6g}" if x[best] % 1 == 0 else "its best evaluation"
+            remark = f"{run.name} stored no samples at {where}, so its best stored one is used."
+            return ChosenEpoch(int(stored[np.flatnonzero(places == place)[-1]]), is_own, [remark])
+    return ChosenEpoch(last, False, [])

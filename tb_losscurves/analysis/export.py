@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tb_losscurves.analysis.points_frame import CURVE_COLUMNS, points_frame
+from tb_losscurves.analysis.samples import NotRecorded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,6 +63,32 @@ def write_points(runs: Iterable[Run], path: Path, *, superseded: bool = False) -
     table = pa.table({name: pa.array(column, from_pandas=name != "value") for name, column in frame.items()})
     write_table(table, path)
     return table.num_rows
+
+
+def slice_frame(runs: Iterable[Run], column: str, phases: Sequence[str] | None = None) -> pd.DataFrame:
+    """The `slice_curves` of each run and phase that has the column."""
+    import pandas as pd
+
+    frames, refusal = [], NotRecorded("No run has per-sample records.")
+    for run in runs:
+        for phase in run.store.phases if phases is None else dict.fromkeys(map(run.resolve_phase, phases)):
+            try:
+                frame = run.slice_curves(phase, column)
+            except NotRecorded as error:
+                refusal = error
+                continue
+            # Runs may cut numbers into different bins, or not at all.
+            frame = frame.assign(run=run.name, phase=phase, slice=frame.pop(frame.columns[2]).map(str))
+            frames.append(frame[["run", "phase", "slice", *frame.columns[:-3]]])
+    if not frames:
+        raise refusal
+    return pd.concat(frames, ignore_index=True)
+
+
+def write_slices(runs: Iterable[Run], column: str, path: Path) -> int:
+    frame = slice_frame(runs, column)
+    write_table(frame, path)
+    return len(frame)
 
 
 def _as_arrow(table: pd.DataFrame | pa.Table) -> pa.Table:

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from typing import Any
 
-from tb_losscurves.analysis.naming import TagNames, parse_overrides
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.format.folder import FormatError, RunFolder
 from tb_losscurves.messages import warn
 from tb_losscurves.reading.event_folder import EventFolder, FolderContents
-from tb_losscurves.reading.event_layout import Part, group_into_runs
 from tb_losscurves.reading.event_listing import Listing, list_logs, natural_order
+from tb_losscurves.reading.foreign.layout import Part, group_into_runs
+from tb_losscurves.reading.foreign.naming import TagNames, parse_overrides
 
 Location = str | PathLike[str]
 Runs = Run | Location | Mapping[str, Run] | Iterable[Run]

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from tb_losscurves.analysis.curve import Curve
-from tb_losscurves.analysis.naming import Name
-from tb_losscurves.analysis.restarts import Resolved, resolve_restarts
 from tb_losscurves.format import tags
 from tb_losscurves.format.journal import ABSENT, Journal
+from tb_losscurves.format.spellings import TRAIN
 from tb_losscurves.reading.event_scalars import POINT
+from tb_losscurves.reading.foreign.naming import Name
+from tb_losscurves.reading.restarts import Resolved, Track
 
 
 def logger_curves(journal: Journal, live: Mapping[str, list[np.ndarray]]) -> dict[Name, Curve]:
@@ -20,9 +21,10 @@ def logger_curves(journal: Journal, live: Mapping[str, list[np.ndarray]]) -> dic
     by_name = {(curve.metric, curve.phase): curve for curve in curves}
     for tag, launches in live.items():
         metric, phase = _split(tag, journal)
-        evaluations = journal.passes.get(phase, ())
-        if metric == tags.RANK_0_LOSS or not len(evaluations) or journal["trains"][evaluations].any():
-            by_name[metric, phase] = _live_curve(journal, (metric, phase), resolve_restarts(launches, True))
+        if metric == tags.RANK_0_LOSS or _trains(journal, phase):
+            by_name[metric, phase] = _live_curve(
+                journal, (metric, phase), Track(tag, phase, launches, True).resolved()
+            )
     for metric, phase in list(by_name):
         if metric == tags.RANK_0_LOSS:
             exact = by_name.get((tags.STEP_LOSS, phase))
@@ -35,7 +37,29 @@ def logger_curves(journal: Journal, live: Mapping[str, list[np.ndarray]]) -> dic
             by_name[plain, phase] = replace(curve, metric=plain)
             if plain != tags.LOSS:
                 del by_name[metric, phase]
-    return by_name
+    return {name: replace(curve, is_ours=True) for name, curve in by_name.items()}
+
+
+def _trains(journal: Journal, phase: str) -> bool:
+    """Or has yet to end a pass."""
+    return phase not in journal.by_phase or bool(journal["trains"][journal.by_phase[phase]].any())
+
+
+def training_tracks(journal: Journal, live: Mapping[str, list[np.ndarray]]) -> list[Track]:
+    """Those whose restarts take the script's own scalars back too."""
+    tracks = [
+        Track(tag, TRAIN, launches, True)
+        for tag, launches in live.items()
+        if (name := _split(tag, journal))[0] == tags.STEP_LOSS and _trains(journal, name[1])
+    ]
+    for phase in journal.training_phases:
+        points = journal_points(
+            journal, "epoch", journal.logged[phase], journal["loss"][journal.logged[phase]]
+        )
+        tracks.append(
+            Track(phase, TRAIN, np.split(points, np.flatnonzero(np.diff(points["step"]) <= 0) + 1), True)
+        )
+    return tracks
 
 
 def journal_points(journal: Journal, axis: str, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -70,7 +94,7 @@ def _journal_curves(journal: Journal, phase: str) -> Iterator[Curve]:
             if has_more or by_step.steps[-1] > 0:
                 yield by_step
         if len((own := journal.values(metric, epochs))[0]):
-            every_pass = replace(by_step, metric=metric) if has_more and by_step else None
+            every_pass = replace(by_step, metric=metric, is_ours=True) if has_more and by_step else None
             yield replace(_by_epoch(journal, (metric, phase), *own), every_pass=every_pass, holds=held)
 
 
@@ -80,20 +104,20 @@ def _by_epoch(journal: Journal, name: Name, rows: np.ndarray, values: np.ndarray
         epochs, replaced = journal["epoch"][logged], np.setdiff1d(logged, journal.current[phase])
         superseded = journal_points(journal, "epoch", *journal.values(metric, replaced))
         resolved = Resolved(resolved.current, epochs[1:][epochs[1:] <= epochs[:-1]], superseded)
-    return resolved.curve(name, tags.tag(*name), journal["epoch"][rows].astype(float))
+    return Curve.of(name, tags.tag(*name), resolved, journal["epoch"][rows].astype(float))
 
 
 def _by_step(journal: Journal, name: Name, rows: np.ndarray, values: np.ndarray) -> Curve:
     points = journal_points(journal, "step", rows, values)
     points["step"] = np.maximum.accumulate(points["step"].clip(0))  # format 1 has no steps
-    return Resolved(points).curve(name, tags.tag(*name), journal.epochs_of(name[1], rows))
+    return Curve.of(name, tags.tag(*name), Resolved(points), journal.epochs_of(name[1], rows))
 
 
 def _live_curve(journal: Journal, name: Name, resolved: Resolved) -> Curve:
     """Each step is in the first epoch that ended at or after it."""
     points, phase = resolved.current, name[1]
     if not journal.current:
-        return resolved.curve(name, tags.tag(*name), np.full(len(points), np.nan))
+        return Curve.of(name, tags.tag(*name), resolved, np.full(len(points), np.nan))
     phase = phase if phase in journal.current else next(iter(journal.current))
     ends = journal.current[phase]
     places = np.maximum.accumulate(journal["step"][ends]).searchsorted(points["step"])
@@ -105,7 +129,7 @@ def _live_curve(journal: Journal, name: Name, resolved: Resolved) -> Curve:
         resolved = resolved if stands.any() else Resolved(points)
         places = places if stands.any() else np.zeros(len(points), np.intp)
     epochs = np.append(journal["epoch"][ends], journal["epoch"][ends[-1]] + 1)
-    return resolved.curve(name, tags.tag(*name), epochs[places].astype(float))
+    return Curve.of(name, tags.tag(*name), resolved, epochs[places].astype(float))
 
 
 def _continued(exact: Curve | None, rank_0: Curve) -> Curve:

@@ -46,12 +46,12 @@ def _texts(labels: tuple[str, ...]) -> pd.Index:
 
 def _pieces(runs: Iterable[Run], with_superseded: bool) -> Iterator[dict[str, Any]]:
     for run in runs:
-        for curve in run.series.values():
+        for curve in run.all_series.values():
             labels = {"run": run.name, "metric": curve.metric, "phase": curve.phase, "tag": curve.tag}
             current = curve.steps, curve.epochs, curve.values, curve.wall_times
             yield dict(zip(_NUMBER_TYPES, current, strict=True), **labels, superseded=False)
             if with_superseded and len(old := curve.superseded):
-                steps_are_epochs = np.array_equal(curve.steps, curve.epochs)
+                steps_are_epochs = len(curve.steps) and curve.counts_epochs
                 epochs = old["step"] if steps_are_epochs else np.full(len(old), np.nan)
                 replaced = old["step"], epochs, old["value"], old["wall_time"]
                 yield dict(zip(_NUMBER_TYPES, replaced, strict=True), **labels, superseded=True)

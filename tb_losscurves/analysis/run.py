@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tb_losscurves.analysis.assembly import assemble
+from tb_losscurves.analysis.axes import Axis, Placed, Timeline
 from tb_losscurves.analysis.curve import Curve, Point
-from tb_losscurves.analysis.diagnosis import diagnose
-from tb_losscurves.analysis.findings import Finding
-from tb_losscurves.analysis.naming import Name
+from tb_losscurves.analysis.diagnose.diagnosis import diagnose
+from tb_losscurves.analysis.diagnose.findings import Finding
 from tb_losscurves.analysis.points_frame import CURVE_COLUMNS, points_frame
 from tb_losscurves.analysis.samples import SampleQueries
 from tb_losscurves.format.credentials import mask_all
@@ -24,9 +24,10 @@ from tb_losscurves.format.spellings import ACCURACY, TEST, TRAIN, VAL, meaning, 
 from tb_losscurves.format.tags import BY_STEP, LOSS, TOP1_ERROR
 from tb_losscurves.messages import warn
 from tb_losscurves.reading.event_folder import FolderContents
-from tb_losscurves.reading.event_hparams import hparams_in_yaml
-from tb_losscurves.reading.event_layout import Part
 from tb_losscurves.reading.event_reader import journal_of
+from tb_losscurves.reading.foreign.hparams import hparams_in_yaml
+from tb_losscurves.reading.foreign.layout import Part
+from tb_losscurves.reading.foreign.naming import Name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,8 +95,26 @@ class Run(SampleQueries):
     @cached_property
     def series(self) -> dict[Name, Curve]:
         """Every curve as NumPy arrays, by metric and phase."""
+        return {name: curve for name, curve in self.all_series.items() if len(curve.steps)}
+
+    @cached_property
+    def all_series(self) -> dict[Name, Curve]:
+        """With those whose points were all superseded."""
         is_ours = self._marker is not None or bool(self.journal)
         return assemble(self._parts, self.journal, is_ours, self._overrides)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self.journal, self.series.values())
+
+    def placed(self, metric: str, phase: str, axis: Axis, is_finest: bool = True) -> Placed | None:
+        """A curve with every evaluation, and its points' places. Against steps, the finest has every step."""
+        if (curve := self.find(metric, phase)) is None:
+            return None
+        by_step = self.series.get((BY_STEP + curve.metric, curve.phase)) if curve.is_ours else None
+        curve = curve.every_pass or (by_step if axis == "step" and is_finest else None) or curve
+        x = self.timeline.positions(curve, axis)
+        return None if x is None else Placed(curve, x)
 
     @cached_property
     def curves(self) -> pd.DataFrame:
@@ -138,6 +157,10 @@ class Run(SampleQueries):
             or (bool(self.journal) and len(self.journal) <= 1)
             or curve.steps[0] < curve.steps[-1]
         )
+
+    def picture(self, tag: str, step: int) -> tuple[int, bytes] | None:
+        """The step and PNG file of the logger's last figure by that step."""
+        return next(filter(None, (contents.figure(tag, step) for _, contents in self._parts)), None)
 
     def resolve_phase(self, phase: str) -> str:
         """The run's own name for a phase: `val` may be its `valid`, or failing that its `test`."""

@@ -91,7 +91,8 @@ def _is_picture(part: Any) -> bool:
 
 def _encode(sample: Any, content: Any) -> PreviewRow:
     if not isinstance(content, Image.Image) and not _is_picture(content):
-        return PreviewRow(sample, None, str(content)[:_CHARACTERS])
+        text = str(content)
+        return PreviewRow(sample, None, text if len(text) <= _CHARACTERS else text[: _CHARACTERS - 1] + "…")
     picture = content if isinstance(content, Image.Image) else Image.fromarray(_pixels(content))
     picture = picture.convert("L" if picture.mode == "L" else "RGB")
     picture.thumbnail((_SIDE, _SIDE))

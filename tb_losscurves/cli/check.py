@@ -17,7 +17,7 @@ _EXAMPLES = """examples:
 
 
 def register(subparsers: Any) -> None:
-    from tb_losscurves.analysis.findings import SEVERITIES, SEVERITY_OF_KIND
+    from tb_losscurves.analysis.diagnose.findings import SEVERITIES, SEVERITY_OF_KIND
 
     summary = "diagnose runs, and fail on serious findings"
     parser = options.add_command(subparsers, "check", summary, _EXAMPLES, _DESCRIPTION)
@@ -41,8 +41,8 @@ def register(subparsers: Any) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from tb_losscurves.analysis.diagnosis import loss_metrics
-    from tb_losscurves.analysis.findings import SEVERITIES
+    from tb_losscurves.analysis.diagnose.diagnosis import loss_metrics
+    from tb_losscurves.analysis.diagnose.findings import SEVERITIES
 
     runs = options.load(arguments)
     if not any(loss_metrics(run.series) for run in runs.values()):

@@ -19,31 +19,61 @@ def register(subparsers: Any) -> None:
     parser = options.add_command(subparsers, "compare", summary, _EXAMPLES)
     options.add_logdirs(parser)
     parser.add_argument(
-        "--metric", help="what to rank by (default: loss, or a score where runs have no val loss)"
+        "--metric", help="what to rank by (default: the runs' monitor, or the val loss, or a score)"
     )
     parser.add_argument("--phase", help="the metric's phase (default: val, or failing that train)")
     parser.add_argument(
         "--mode", choices=("min", "max"), help="which end is best (default: by the metric's name)"
     )
     options.add_grouping(parser)
-    parser.add_argument("--top", type=options.positive_int, metavar="N", help="show only the first N rows")
+    options.add_together(parser)
+    parser.add_argument(
+        "--top", type=options.positive_int, metavar="N", help="show only the first N rows of each experiment"
+    )
     options.add_json(parser)
     parser.set_defaults(handler=_compare)
 
 
 def _compare(arguments: argparse.Namespace) -> None:
-    from tb_losscurves.analysis.leaderboard import standings
+    from tb_losscurves.analysis.compare.leaderboard import by_experiment
 
-    runs = options.load(arguments)
-    ranking, rows, keys = standings(
-        runs, arguments.metric, arguments.phase, mode=arguments.mode, group=arguments.group or False
+    is_grouped = arguments.group or False
+    tables = by_experiment(
+        options.load(arguments),
+        arguments.metric,
+        arguments.phase,
+        mode=arguments.mode,
+        group=is_grouped,
+        together=arguments.together,
     )
-    rows = rows[: arguments.top]
+    tables = {title: each._replace(rows=each.rows[: arguments.top]) for title, each in tables.items()}
     if arguments.json:
-        print_json({**ranking._asdict(), "groups" if arguments.group else "runs": rows})
+        about = [
+            {"name": title, **each.ranking._asdict(), "remarks": each.remarks}
+            for title, each in tables.items()
+        ]
+        rows = [row._asdict() | {"experiment": title} for title, each in tables.items() for row in each.rows]
+        first = next(iter(tables.values())).ranking
+        print_json({**first._asdict(), "experiments": about, "groups" if is_grouped else "runs": rows})
         return
+    for title, standings in tables.items():
+        if len(tables) > 1:
+            print_text(f"Experiment: {title}")
+        _print_standings(standings, bool(is_grouped))
+        print("\n" * (len(tables) > 1), end="")
+    if len(tables) > 1:
+        print_text(
+            "Experiments differ in their loss or their data, so they are ranked apart. --together makes one table."
+        )
+    if is_grouped:
+        print_text("Each run counts with its best value. The interval is Student's, for the mean over runs.")
+    if any(row.findings for each in tables.values() for row in each.rows):
+        print_text("`tb-losscurves check` explains the findings.")
 
-    lines = [_group_cells(row) if arguments.group else _run_cells(row) for row in rows]
+
+def _print_standings(standings: Any, is_grouped: bool) -> None:
+    ranking, rows, keys, remarks = standings
+    lines = [_group_cells(row) if is_grouped else _run_cells(row) for row in rows]
     columns = [name for name in lines[0] if any(line[name] is not None for line in lines)]
     shown_keys = keys[:_MOST_HPARAMS]
     print_table(
@@ -54,13 +84,13 @@ def _compare(arguments: argparse.Namespace) -> None:
         ),
     )
     print()
-    print_text(ranking.note)
-    if arguments.group:
-        print_text("Each run counts with its best value. The interval is Student's, for the mean over runs.")
+    for row in rows if is_grouped else ():
+        if row.runs != [row.group]:
+            print_text(f"{row.group}: {', '.join(row.runs)}")
+    for text in (ranking.note, *remarks):
+        print_text(text)
     if keys[_MOST_HPARAMS:]:
         print_text(f"{len(keys) - _MOST_HPARAMS} more hyperparameters differ. --json lists them all.")
-    if any(row.findings for row in rows):
-        print_text("`tb-losscurves check` explains the findings.")
 
 
 def _run_cells(row: Any) -> dict[str, Any]:

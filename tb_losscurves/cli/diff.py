@@ -26,6 +26,9 @@ def register(subparsers: Any) -> None:
         help="best (default), last or a number; or one each, as in 1,4",
     )
     parser.add_argument(
+        "--step", type=_steps, help="the evaluation at this step instead; or one each, as in 500,2000"
+    )
+    parser.add_argument(
         "--top",
         type=options.positive_int,
         default=10,
@@ -52,12 +55,22 @@ def _epochs(text: str) -> tuple[int | str, int | str]:
     return choices[0], choices[-1]
 
 
+def _steps(text: str) -> tuple[int, int]:
+    steps = [int(step) for step in text.split(",", 1)]
+    return steps[0], steps[-1]
+
+
 def _diff(arguments: argparse.Namespace) -> None:
-    from tb_losscurves.analysis.diff import diff
+    from tb_losscurves.analysis.compare.diff import diff
     from tb_losscurves.format.record import FILE
 
     result = diff(
-        arguments.a, arguments.b, arguments.phase, arguments.epoch, assume_same=arguments.assume_same
+        arguments.a,
+        arguments.b,
+        arguments.phase,
+        arguments.epoch,
+        step=arguments.step,
+        assume_same=arguments.assume_same,
     )
     slices = {column: result.by_slice(column) for column in arguments.by or result.metadata.names}
     slices = {
@@ -101,7 +114,7 @@ def _diff(arguments: argparse.Namespace) -> None:
 
 
 def _print_changes(title: str, table: Any, top: int) -> None:
-    from tb_losscurves.analysis.diff import most_changed
+    from tb_losscurves.analysis.compare.diff import most_changed
 
     if len(most := most_changed(table, top)):
         print()

@@ -19,16 +19,22 @@ def register(subparsers: Any) -> None:
         "-o", "--output", default="curves.csv", help="a .csv or .parquet file (default: curves.csv)"
     )
     parser.add_argument("--superseded", action="store_true", help="include the points that restarts replaced")
+    parser.add_argument(
+        "--by", metavar="COLUMN", help="write the loss and error for each value of this metadata column"
+    )
     options.add_json(parser)
     parser.set_defaults(handler=_export)
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    from tb_losscurves.analysis.export import write_points
+    from tb_losscurves.analysis.export import write_points, write_slices
 
     path = options.output_path(arguments.output, (".csv", ".parquet"))
     runs = options.load(arguments)
-    points = write_points(runs.values(), path, superseded=arguments.superseded)
+    if arguments.by:
+        points = write_slices(runs.values(), arguments.by, path)
+    else:
+        points = write_points(runs.values(), path, superseded=arguments.superseded)
     if arguments.json:
         print_json({"output": str(path), "runs": len(runs), "points": points})
     else:

@@ -49,10 +49,16 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def add_grouping(parser: argparse.ArgumentParser) -> None:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(
-        "--group", action="store_true", default=None, help="join the runs that differ only by seed"
+        "--group", action="store_true", default=None, help="join the runs that differ only by seed or fold"
     )
     choice.add_argument(
         "--group-by", action="append", dest="group", metavar="KEY", help="join the runs that agree on KEY"
+    )
+
+
+def add_together(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--together", action="store_true", help="treat all runs as one experiment, whatever their data"
     )
 
 

@@ -20,7 +20,9 @@ def register(subparsers: Any) -> None:
         "--previews", action="store_true", help="include the stored pictures and text from your data set"
     )
     parser.add_argument(
-        "--metadata", action="store_true", help="include the samples' file names and other metadata"
+        "--metadata",
+        action="store_true",
+        help="include file names, other metadata, ids that are text, and a regression's true values",
     )
     parser.add_argument(
         "--sample-runs",

@@ -12,7 +12,10 @@ from tb_losscurves.dashboard.routes.board import Board
 _ROUTES = {
     "overview": "board",
     **dict.fromkeys(("curves", "outlines"), "curves"),
-    **dict.fromkeys(("records", "distribution", "histogram", "samples", "details"), "samples"),
+    **dict.fromkeys(("records", "samples", "step_samples"), "samples"),
+    **dict.fromkeys(("distribution", "histogram"), "distribution"),
+    **dict.fromkeys(("slices", "slice_curves", "worst_slices", "spikes"), "slices"),
+    "details": "histories",
     **dict.fromkeys(("data_map", "suspects", "suspects_csv"), "dynamics"),
     **dict.fromkeys(("predictions", "mistakes"), "predictions"),
     **dict.fromkeys(("compare", "changes"), "compare"),

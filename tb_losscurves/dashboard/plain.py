@@ -1,5 +1,6 @@
 """From NumPy's values to JSON's, which has no NaN, no infinity and no 64-bit integer."""
 
+import base64
 import json
 import math
 from typing import Any
@@ -22,6 +23,10 @@ def plain(value: Any) -> Any:
     if isinstance(value, float):
         return float(f"{value:.7g}") if math.isfinite(value) else "NaN" if math.isnan(value) else str(value)
     return value
+
+
+def as_address(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
 def drawable(values: np.ndarray) -> list[float | None]:

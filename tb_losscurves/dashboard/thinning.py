@@ -8,14 +8,14 @@ def spread(count: int, most: int) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
 
 
-def line_points(values: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray | None]:
-    """The positions to draw and, if some were dropped, the mean of the stretch round each.
+def line_points(values: np.ndarray, most: int) -> np.ndarray:
+    """The positions to draw.
 
     Each stretch keeps its lowest and highest value, and one non-finite value so that the line shows its gap.
     """
     count = len(values)
     if count <= most:
-        return np.arange(count), None
+        return np.arange(count)
     width = -(-count // max(most // 2, 1))
     starts = np.arange(0, count, width)
     stretches = np.resize(values, (len(starts), width))
@@ -24,12 +24,9 @@ def line_points(values: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray |
     lowest = np.where(finite, stretches, np.inf).argmin(axis=1)
     highest = np.where(finite, stretches, -np.inf).argmax(axis=1)
     gaps = (starts + finite.argmin(axis=1))[~finite.all(axis=1)]
-    kept = np.unique(
+    return np.unique(
         np.concatenate([[0, count - 1], starts + lowest, starts + highest, gaps]).clip(max=count - 1)
     )
-    with np.errstate(all="ignore"):
-        means = stretches.sum(axis=1, where=finite) / finite.sum(axis=1)
-    return kept, np.where(np.isfinite(values[kept]), means[kept // width], np.nan)
 
 
 def cloud_points(most: int, *extremes: np.ndarray) -> np.ndarray:

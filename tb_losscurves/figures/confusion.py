@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib import colormaps
 
-from tb_losscurves.analysis.confusion import MOST_CLASSES, count_confusions, most_confused
-from tb_losscurves.figures.sketch import GRID, INK, MUTED, Picture, Sketch
+from tb_losscurves.analysis.confusion import count_confusions, most_confused
+from tb_losscurves.analysis.short_names import shorten
+from tb_losscurves.figures.card import INK, WIDTH, Picture, card, font_for, picture
 
-_NAME_LENGTH = 20
+MOST_CLASSES = 10  # more would not be legible in a card
+_NAME_LENGTH = 12
 _RIGHT, _WRONG = colormaps["Blues"], colormaps["Oranges"]
 
 
@@ -20,61 +22,64 @@ def confusion_figure(
     title: str,
     losses: np.ndarray | None = None,
 ) -> Picture:
-    """`losses` decide between pairs of classes that are confused equally often."""
-    if classes is not None and classes <= MOST_CLASSES:
-        shown, present = np.arange(classes), classes
-    else:
-        shown, present = most_confused(targets, predictions, losses)
-        present = max(present, classes or 0)
-        shown = np.sort(shown) if present <= MOST_CLASSES else shown
-    title += f", {np.count_nonzero(targets != predictions):,} wrong"
-    counts = count_confusions(targets, predictions, shown)
-    labels = [_label(number, names) for number in shown.tolist()]
-    if present > len(shown):
-        title += f"; the {len(shown)} most confused of {present:,} classes"
-    columns = [*labels, "other"] if counts[:, -1].any() else labels
+    """`losses` decide between pairs of classes that are confused equally often, and show where outputs were NaN."""
+    if losses is not None and (is_lost := np.isnan(losses)).any():
+        title += f"\n{np.count_nonzero(is_lost):,} are not finite, and left out"
+        targets, predictions, losses = targets[~is_lost], predictions[~is_lost], losses[~is_lost]
+    with card(WIDTH if len(targets) else 60) as figure:
+        if not len(targets):
+            figure.suptitle(title)
+            return picture(figure)
+        if classes is not None and classes <= MOST_CLASSES:
+            shown, present = np.arange(classes), classes
+        else:
+            shown, present = most_confused(targets, predictions, losses, MOST_CLASSES)
+            present = max(present, classes or 0)
+            shown = np.sort(shown) if present <= MOST_CLASSES else shown
+        title += f", {np.count_nonzero(targets != predictions):,} wrong"
+        title += f"\nthe {len(shown)} most confused of {present:,} classes" * (present > len(shown))
+        counts = count_confusions(targets, predictions, shown)
+        counts = counts if counts[:, -1].any() else counts[:, :-1]
+        # Shaded by each row's share. The square root lets small confusions show beside the diagonal.
+        depth = np.sqrt(counts / counts.sum(1, keepdims=True).clip(min=1))
+        is_right = np.eye(len(counts), counts.shape[1], dtype=bool)[..., None]
+        shades = np.where(is_right, _RIGHT(0.08 + 0.8 * depth), _WRONG(0.08 + 0.8 * depth))
+        axes = figure.add_subplot(xlabel="prediction", ylabel="target")
+        axes.imshow(np.where(counts[..., None], shades, 1), aspect="auto", interpolation="nearest")
+        for row, column in zip(*counts.nonzero(), strict=True):
+            colour, size = "white" if depth[row, column] > 0.7 else INK, 9 if len(shown) > 6 else 11
+            axes.text(
+                column,
+                row,
+                _short(counts[row, column]),
+                color=colour,
+                size=size,
+                ha="center",
+                va="center",
+                in_layout=False,
+            )
+        columns = [*map(str, shown.tolist()), "other"][: counts.shape[1]]
+        axes.set_xticks(range(len(columns)), columns, size=10, rotation=90 * (len("".join(columns)) > 18))
+        labels = class_labels(shown.tolist(), names)
+        axes.set_yticks(range(len(shown)), [text for text, _ in labels], size=10)
+        for tick, (_, families) in zip(axes.get_yticklabels(), labels, strict=True):
+            tick.set_fontfamily(families)
+        axes.tick_params(length=0)
+        figure.suptitle(title, size=11)
+        return picture(figure)
 
-    cell = int(np.clip(440 // len(shown), 30, 110))
-    longest = 7 * max(map(len, columns))
-    turned = longest > cell - 4
-    left, top = longest + 36, 34
-    right, bottom = left + cell * len(columns), top + cell * len(shown)
-    sketch = Sketch(max(right + 14, 7 * len(title) + 30), bottom + 36 + (longest if turned else 12))
-    sketch.text(10, 15, title, 13, align=0)
-    sketch.text(13, (top + bottom) / 2, "target", turned=True)
-    sketch.text((left + right) / 2, sketch.height - 13, "prediction")
 
-    # Shaded by each row's share. The square root lets small confusions show beside the diagonal.
-    depth = np.sqrt(counts / counts.sum(1, keepdims=True).clip(min=1))
-    for row, column in zip(*counts.nonzero(), strict=True):
-        x, y = left + column * cell, top + row * cell
-        shade = (_RIGHT if row == column else _WRONG)(0.08 + 0.8 * depth[row, column], bytes=True)
-        sketch.pixels[y : y + cell, x : x + cell] = shade
-        colour = "white" if depth[row, column] > 0.7 else INK
-        sketch.text(
-            x + cell / 2, y + cell / 2, _short(counts[row, column]), 10 if cell < 40 else 12, colour=colour
-        )
-    rules = [(x, top, x, bottom) for x in range(left, right + 1, cell)]
-    sketch.lines(rules + [(left, y, right, y) for y in range(top, bottom + 1, cell)], GRID)
-
-    for row, label in enumerate(labels):
-        sketch.text(left - 6, top + (row + 0.5) * cell, label, 11, align=1, colour=MUTED)
-    for column, label in enumerate(columns):
-        x, y = left + (column + 0.5) * cell, bottom + (6 if turned else 12)
-        sketch.text(x, y, label, 11, align=1 if turned else 0.5, colour=MUTED, turned=turned)
-    return sketch.picture()
-
-
-def _label(number: int, names: Sequence[str] | None) -> str:
-    if names is None or not 0 <= number < len(names):
-        return str(number)
-    name = " ".join(names[number].split())
-    # The font has Latin, Greek and Cyrillic letters. Any other name gets its number too.
-    name = name if all(ord(letter) < 0x530 for letter in name) else f"{number} {name}"
-    return name if len(name) <= _NAME_LENGTH else name[: _NAME_LENGTH - 1] + "…"
+def class_labels(numbers: list[int], names: Sequence[str] | None) -> list[tuple[str, list[str]]]:
+    """Each with its fonts. The number always tells classes apart, and stands alone where no font has the name."""
+    known = [
+        " ".join(names[number].split()) if names and 0 <= number < len(names) else "" for number in numbers
+    ]
+    labels = []
+    for number, name, short in zip(numbers, known, shorten(known, _NAME_LENGTH), strict=True):
+        families = font_for(short) if name else None
+        labels.append((f"{short} {number}" if families else str(number), families or ["DejaVu Sans"]))
+    return labels
 
 
 def _short(count: int) -> str:
-    return (
-        str(count) if count < 10_000 else f"{count / 1e3:.0f}k" if count < 999_500 else f"{count / 1e6:.1f}M"
-    )
+    return str(count) if count < 1000 else f"{count / 1e3:.0f}k" if count < 999_500 else f"{count / 1e6:.0f}M"

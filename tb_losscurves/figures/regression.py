@@ -3,61 +3,80 @@
 from collections.abc import Mapping
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_rgb
+from matplotlib.lines import Line2D
 
-from tb_losscurves.figures.panel import MARGIN_BELOW, MARGIN_LEFT, Panel, limits
-from tb_losscurves.figures.sketch import BLUE, GREEN, RED, Picture, Sketch
+from tb_losscurves.figures.card import BLUE, GREEN, INK, RED, Picture, card, picture
 
-_TITLE, _GAP = 30, 16
 _LARGEST = 1e150  # its square and its differences stay finite
+_MOST_DOTS = 3000  # more are shown by their density
+_CELLS = 80
 
 
 def regression_figure(targets: np.ndarray, predictions: np.ndarray, title: str) -> Picture:
-    """Prediction and residual against target: side by side for one output, a column each for several."""
-    outputs = 1 if targets.ndim == 1 else targets.shape[1]
-    side = 270 if outputs == 1 else 210
-    across, down = MARGIN_LEFT + side + _GAP, side + MARGIN_BELOW + 4
-    sketch = Sketch(across * max(outputs, 2), _TITLE + down * min(outputs, 2))
-    hidden = 0
-    for output in range(outputs):
-        pair = (targets, predictions) if targets.ndim == 1 else (targets[:, output], predictions[:, output])
-        target, prediction = _drawable(*pair)
-        hidden += len(targets) - len(target)
-        residual = np.subtract(prediction, target, dtype=np.float64)
-        span, reach = limits(target, prediction), max(map(abs, limits(residual)))
-        left, name = MARGIN_LEFT + across * output, "target" if outputs == 1 else f"target {output}"
-
-        panel = Panel(sketch, (left, _TITLE, side, side), span, span)
-        panel.draw_axes(name, "prediction")
-        panel.cloud(target, prediction, BLUE)
-        panel.line((span[0], span[0]), (span[1], span[1]))
-
-        corner = (left + across, _TITLE) if outputs == 1 else (left, _TITLE + down)
-        span = limits(target)
-        panel = Panel(sketch, (*corner, side, side), span, (-reach, reach))
-        panel.draw_axes(name, "prediction − target")
-        panel.cloud(target, residual, BLUE)
-        panel.line((span[0], 0), (span[1], 0))
-    sketch.text(10, 14, title + (f", {hidden:,} not finite" if hidden else ""), 13, align=0)
-    return sketch.picture()
+    """Prediction and residual against target, side by side, in a row for each output."""
+    targets, predictions = (each.reshape(len(each), -1).T for each in (targets, predictions))
+    with card(50 + 150 * len(targets)) as figure:
+        hidden = 0
+        for output, (left, right) in enumerate(figure.subplots(len(targets), 2, squeeze=False)):
+            target, prediction = _drawable(targets[output], predictions[output])
+            hidden += targets.shape[1] - len(target)
+            name = "target" if len(targets) == 1 else f"target {output}"
+            for axes, values, label, slope in (
+                (left, prediction, "prediction", 1),
+                (right, prediction - target, "residual", 0),
+            ):
+                _cloud(axes, target, values, BLUE)
+                ends = np.array([target.min(), target.max()] if len(target) else [])
+                axes.plot(ends, slope * ends, color=INK, linewidth=1)
+                _label(axes, name, label)
+        figure.suptitle(title + (f"\n{hidden:,} not finite" if hidden else ""), size=11)
+        return picture(figure)
 
 
 def fit_figure(series: Mapping[str, tuple[np.ndarray, np.ndarray] | None]) -> Picture:
     """Up to three named sets of (x, y) points."""
-    coloured = zip(series.items(), (BLUE, GREEN, RED), strict=True)
-    shown = [(name, _drawable(*points), colour) for (name, points), colour in coloured if points is not None]
-    sketch = Sketch(560, 400)
-    box = MARGIN_LEFT, _TITLE, sketch.width - MARGIN_LEFT - _GAP, sketch.height - _TITLE - MARGIN_BELOW
-    panel = Panel(sketch, box, *(limits(*(points[axis] for _, points, _ in shown)) for axis in (0, 1)))
-    panel.draw_axes("x", "y")
-    for position, (name, points, colour) in enumerate(shown):
-        panel.cloud(*points, colour)
-        sketch.dots([MARGIN_LEFT + 6 + 80 * position], [14], colour, 4.5)
-        sketch.text(MARGIN_LEFT + 16 + 80 * position, 14, name, 13, align=0)
-    return sketch.picture()
+    with card(260) as figure:
+        axes, keys = figure.add_subplot(), []
+        for (name, points), colour in zip(series.items(), (BLUE, GREEN, RED), strict=True):
+            if points is not None:
+                _cloud(axes, *_drawable(*points), colour)
+                keys.append(Line2D([], [], marker="o", linestyle="", color=colour, label=name))
+        _label(axes, "x", "y")
+        figure.legend(
+            handles=keys, loc="outside upper center", ncols=3, frameon=False, handletextpad=0, columnspacing=1
+        )
+        return picture(figure)
+
+
+def _label(axes: Axes, x: str, y: str) -> None:
+    axes.set(xlabel=x, ylabel=y)
+    axes.tick_params(labelsize=10, length=2)
+    axes.locator_params(nbins=4)
+    axes.grid()
+
+
+def _cloud(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
+    if len(x) <= _MOST_DOTS:
+        size, alpha = (5, 0.85) if len(x) <= 200 else (3, 0.45)
+        axes.plot(x, y, "o", color=colour, markersize=size, alpha=alpha, markeredgewidth=0)
+        return
+    # Darker with the logarithm of the count, and a lone outlier still shows.
+    base = np.array(to_rgb(colour))
+    shades = LinearSegmentedColormap.from_list("", [1 - (1 - base) * 0.45, base * 0.35])
+    axes.use_sticky_edges = False
+    axes.hist2d(x, y, bins=_CELLS, range=[_span(x), _span(y)], cmin=1, cmap=shades, norm=LogNorm(1), zorder=2)
+    axes.autoscale()
+
+
+def _span(values: np.ndarray) -> tuple[float, float]:
+    low, high = values.min(), values.max()
+    pad = max(1e-6 * max(abs(low), abs(high)), 1e-150) if high > low else abs(high) * 0.1 or 1
+    return low - pad, high + pad
 
 
 def _drawable(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if all(abs(bound) < _LARGEST for values in (x, y) for bound in limits(values)):
-        return x, y
-    kept = (np.abs(x, dtype=np.float64) < _LARGEST) & (np.abs(y, dtype=np.float64) < _LARGEST)
+    x, y = x.astype(float), y.astype(float)
+    kept = (np.abs(x) < _LARGEST) & (np.abs(y) < _LARGEST)
     return x[kept], y[kept]

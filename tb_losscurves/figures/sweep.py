@@ -1,7 +1,7 @@
 """Each run's best value against one hyperparameter."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -12,16 +12,28 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
-from tb_losscurves.analysis.groups import require_hparams
-from tb_losscurves.analysis.leaderboard import standings
+from tb_losscurves.analysis.compare.experiments import experiments
+from tb_losscurves.analysis.compare.groups import require_hparams
+from tb_losscurves.analysis.compare.leaderboard import standings
+from tb_losscurves.analysis.compare.ranking import choose_ranking
 from tb_losscurves.analysis.loading import Runs, as_runs
+from tb_losscurves.analysis.run import Run
+from tb_losscurves.analysis.short_names import shorten
 from tb_losscurves.figures.curves import metric_title
-from tb_losscurves.figures.paper import COLOURS, add_legend, label_axes, new_figure, shortened, use_log_scale
+from tb_losscurves.figures.paper import (
+    COLOURS,
+    add_legend,
+    label_axes,
+    new_sections,
+    use_log_scale,
+    use_log_values,
+)
 from tb_losscurves.format.tags import TOP1_ERROR
 from tb_losscurves.reading.event_listing import natural_order
 
 _LOG_AXIS_RATIO = 20
 _MOST_VALUES_JOINED = 15
+_TICK_CHARACTERS = 32
 
 
 def plot_against(
@@ -32,39 +44,48 @@ def plot_against(
     *,
     log: bool = False,
     title: str | None = None,
+    together: bool = False,
 ) -> Figure:
     """One point a run, and a line through the mean at each value. Values that span decades get a log axis."""
-    every_run = list(as_runs(runs).values())
-    require_hparams(every_run, [hparam])
-    having = [run for run in every_run if hparam in run.hparams]
+    by_name = as_runs(runs)
+    require_hparams(by_name.values(), [hparam])
+    having = {name: run for name, run in by_name.items() if hparam in run.hparams}
     panels: Sequence[str | None] = metrics or (None,)
-    lines: Sequence[str | None] = phases or (None,)
-    figure, all_axes = new_figure(len(panels), title)
-    legend: dict[str, Artist] = {}
-    for axes, metric in zip(all_axes, panels, strict=True):
-        places, is_numeric = _lay_out_x(axes, [run.hparams[hparam] for run in having])
-        for phase, colour in zip(lines, cycle(COLOURS)):
-            ranking, rows, _ = standings(
-                {str(number): run for number, run in enumerate(having)}, metric, phase
+    found = {"": list(having)} if together else experiments(having, panels[0], group=True)
+    figure, sections = new_sections(dict.fromkeys(found, len(panels)), title)
+    for (section, all_axes), names in zip(sections, found.values(), strict=True):
+        legend: dict[str, Artist] = {}
+        for axes, metric in zip(all_axes, panels, strict=True):
+            legend |= _draw_panel(
+                axes, {name: having[name] for name in names}, hparam, metric, phases or (None,)
             )
-            at_place = defaultdict(list)
-            for row in rows:
-                if row.best_step is not None:
-                    at_place[places[int(row.run)]].append(row.best)
-            if not at_place:
-                raise ValueError(f"No run that has {hparam!r} has a loss or a score to draw. Name a metric.")
-            name = having[0].resolve_phase(ranking.phase)
-            legend[f"{name} (one run)".strip()] = _draw_runs(axes, at_place, colour)
-            # A random search has one run at each of many values, and a line through those shows nothing.
-            if len(at_place) <= _MOST_VALUES_JOINED:
-                legend[f"{name} (mean)".strip()] = _draw_means(axes, at_place, colour, is_numeric)
-        label_axes(axes, hparam, f"{metric_title(ranking.metric)}, best of each run")
-        if log:
-            use_log_scale(axes, "y")
-        elif ranking.metric == TOP1_ERROR:
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
-    add_legend(figure, [(handle, label) for label, handle in legend.items()])
+            if log:
+                use_log_values(axes)
+        add_legend(section, [(handle, label) for label, handle in legend.items()])
     return figure
+
+
+def _draw_panel(
+    axes: Axes, runs: Mapping[str, Run], hparam: str, metric: str | None, phases: Sequence[str | None]
+) -> dict[str, Artist]:
+    places, is_numeric = _lay_out_x(axes, [run.hparams[hparam] for run in runs.values()])
+    place_of, legend = dict(zip(runs, places, strict=True)), dict[str, Artist]()
+    for phase, colour in zip(phases, cycle(COLOURS)):
+        ranking, at_place = choose_ranking(runs.values(), metric, phase), defaultdict(list)
+        for row in standings(runs, ranking).rows:
+            if row.best_step is not None:
+                at_place[place_of[row.run]].append(row.best)
+        if not at_place:
+            raise ValueError(f"No run that has {hparam!r} has a loss or a score to draw. Name a metric.")
+        name = next(iter(runs.values())).resolve_phase(ranking.phase)
+        legend[f"{name} (one run)".strip()] = _draw_runs(axes, at_place, colour)
+        # A random search has one run at each of many values, and a line through those shows nothing.
+        if len(at_place) <= _MOST_VALUES_JOINED:
+            legend[f"{name} (mean)".strip()] = _draw_means(axes, at_place, colour, is_numeric)
+    label_axes(axes, hparam, f"{metric_title(ranking.metric)}, best of each run")
+    if ranking.metric == TOP1_ERROR:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return legend
 
 
 def _draw_runs(axes: Axes, at_place: dict[float, list[float]], colour: str) -> Line2D:
@@ -87,6 +108,6 @@ def _lay_out_x(axes: Axes, values: list[Any]) -> tuple[list[float], bool]:
     places = {name: place for place, name in enumerate(sorted(set(map(str, values)), key=natural_order))}
     is_crowded = sum(map(len, places)) > 40
     slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if is_crowded else {}
-    axes.set_xticks(range(len(places)), [shortened(name) for name in places], parse_math=False, **slant)
+    axes.set_xticks(range(len(places)), shorten(list(places), _TICK_CHARACTERS), parse_math=False, **slant)
     axes.set_xlim(-0.5, len(places) - 0.5)
     return [places[str(value)] for value in values], False

@@ -46,8 +46,7 @@ def compare_data(a: DataIdentity | None, b: DataIdentity | None, is_training: bo
     if a is None or b is None:
         # Such a run numbered a Subset's samples by their places in it.
         return Sameness.DIFFERENT if any(each and each.renumbered for each in (a, b)) else Sameness.UNKNOWN
-    agreement = _agreement(a, b)
-    if (a.listing and a.listing == b.listing) or (agreement or 0) >= _SURE:
+    if (a.listing and a.listing == b.listing) or ((agreement := _agreement(a, b)) or 0) >= _SURE:
         return Sameness.SAME
     if (a.listing and b.listing) or (a.size and b.size and a.size != b.size):
         return Sameness.DIFFERENT

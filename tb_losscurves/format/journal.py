@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tb_losscurves.format.spellings import ACCURACY
+from tb_losscurves.format.spellings import ACCURACY, TRAIN, phase_role
 from tb_losscurves.format.tags import LOSS, TOP1_ERROR
 
 ABSENT = -1  # in a column of whole numbers, where the record has None
@@ -116,12 +116,27 @@ class Journal:
     @cached_property
     def current(self) -> dict[str, np.ndarray]:
         """Those that still count. Their epochs ascend."""
-        current = {}
+        current, redone = {}, []
+        for rows in map(self.logged.__getitem__, self.training_phases):
+            redone += [rows[place : place + 2] for place in np.flatnonzero(np.diff(self["epoch"][rows]) <= 0)]
         for phase, rows in self.logged.items():
             epochs = self["epoch"][rows]
             goes_back = epochs[1:] <= epochs[:-1]
-            current[phase] = rows[still_standing(epochs, goes_back)] if goes_back.any() else rows
+            stands = still_standing(epochs, goes_back) if goes_back.any() else np.ones(len(rows), bool)
+            for before, again in redone:  # training that is done again takes every phase back with it
+                is_earlier = self["serial"][rows] < self["serial"][again]
+                is_of_the_new = (self["serial"][rows] > self["serial"][before]) & (
+                    epochs == self["epoch"][again]
+                )
+                stands &= ~is_earlier | is_of_the_new | (epochs < self["epoch"][again])
+            if stands.any():
+                current[phase] = rows[stands]
         return current
+
+    @cached_property
+    def training_phases(self) -> list[str]:
+        """Of those that have epochs. Format 1 tells only by the name."""
+        return [p for p, rows in self.logged.items() if self["trains"][rows].any() or phase_role(p) == TRAIN]
 
     @cached_property
     def passes(self) -> dict[str, np.ndarray]:
@@ -130,7 +145,9 @@ class Journal:
         for phase, rows in self.by_phase.items():
             rows, ends = rows[self.is_kind(PASS, rows)], self.logged.get(phase, rows[:0])
             if len(ends) > len(self.current.get(phase, ())):
-                rows = rows[np.append(np.isin(ends, self.current[phase]), True)[ends.searchsorted(rows)]]
+                rows = rows[
+                    np.append(np.isin(ends, self.current.get(phase, ())), True)[ends.searchsorted(rows)]
+                ]
             if len(rows := rows[self._outlasts_rewinds(rows, "step") | (self["epoch"][rows] != ABSENT)]):
                 passes[phase] = rows
         return passes

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tensorboard.compat.proto.event_pb2 import Event
+
 from tb_losscurves.format.event_names import is_event_file
 from tb_losscurves.format.folder import MARKER, FormatError, RunFolder
-from tb_losscurves.reading.event_layout import FolderFacts
-from tb_losscurves.reading.event_listing import SETTINGS_FILES, Stamp, as_os_error, natural_order
+from tb_losscurves.reading.event_listing import Stamp, as_os_error, natural_order
 from tb_losscurves.reading.event_reader import (
     EventFileReader,
     FileContents,
@@ -15,6 +16,8 @@ from tb_losscurves.reading.event_reader import (
     refresh_files,
 )
 from tb_losscurves.reading.event_scalars import POINT
+from tb_losscurves.reading.foreign.conventions import SETTINGS_FILES
+from tb_losscurves.reading.foreign.layout import FolderFacts
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,26 @@ class FolderContents:
         return (
             [str(self.refusal)] if self.refusal else [text for file in self.files for text in file.problems]
         )
+
+    def figure(self, tag: str, step: int) -> tuple[int, bytes] | None:
+        """The step and PNG file of the last one that the logger drew by that step."""
+        drawn = [
+            (place, file)
+            for file in self.files
+            for place in file.figures
+            if place.tag == tag and place.step <= step
+        ]
+        if not drawn:
+            return None
+        place, file = max(reversed(drawn), key=lambda each: each[0].step)
+        try:
+            with as_os_error():
+                event = Event.FromString(
+                    self.folder.fs.cat_file(self.folder.file(file.name), start=place.start, end=place.end)
+                )
+                return place.step, event.summary.value[0].image.encoded_image_string
+        except OSError as error:
+            raise FormatError(f"{self.folder}/{file.name} has been moved, deleted or replaced.") from error
 
     def facts(self) -> FolderFacts:
         sizes = {tag: size for file in self.files for tag, size in file.sizes.items()}

@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 from tb_losscurves.format.event_names import is_event_file
 from tb_losscurves.format.folder import MARKER, FormatError, RunFolder
+from tb_losscurves.reading.foreign.conventions import SETTINGS_FILES
 from tb_losscurves.reading.mirrors import drop_replaced_runs
 
-# Lightning and Ultralytics keep hyperparameters in these.
-SETTINGS_FILES = ("hparams.yaml", "args.yaml")
-
 _NEVER_LOGS = {".git", ".ipynb_checkpoints", "__MACOSX"}
-_RUN_TABLES = {"samples", "previews"}
+_RUN_TABLES = {"samples", "previews", "added_previews", "metadata"}
 
 
 class Stamp(NamedTuple):

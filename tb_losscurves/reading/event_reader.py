@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import compress
 from operator import not_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -16,10 +16,11 @@ from tb_losscurves.format.event_names import is_event_file
 from tb_losscurves.format.folder import FormatError, RunFolder
 from tb_losscurves.format.journal import Journal, JournalColumns
 from tb_losscurves.format.journal_events import decode_journal
-from tb_losscurves.reading.event_hparams import HPARAMS_TAGS, hparams_in_summary
 from tb_losscurves.reading.event_listing import Stamp, as_os_error, list_logs, natural_order
 from tb_losscurves.reading.event_records import BLOCK_BYTES, MAX_RECORD_BYTES, RecordBlock, read_blocks
 from tb_losscurves.reading.event_scalars import POINT, no_scalars, plain_scalars
+from tb_losscurves.reading.foreign.conventions import LFS_POINTER
+from tb_losscurves.reading.foreign.hparams import HPARAMS_TAGS, hparams_in_summary
 
 _REMOTE_BLOCK_BYTES = 16 * BLOCK_BYTES
 _REMOTE_READERS = 8
@@ -28,6 +29,13 @@ _JOURNAL_TAG = tags.JOURNAL_PREFIX.encode()
 _FEW_RECORDS = 16  # protobuf parses these sooner than NumPy gets started
 
 OnRead = Callable[[int], object]  # told how many bytes were read
+
+
+class FigurePlace(NamedTuple):
+    tag: str
+    step: int
+    start: int  # of its event, in the file
+    end: int
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class FileContents:
     hparams: dict[str, Any] = field(default_factory=dict)
     problems: tuple[str, ...] = ()
     other_tags: frozenset[str] = frozenset()  # of pictures, histograms and the like
+    figures: tuple[FigurePlace, ...] = ()  # the logger's own
 
     @property
     def tags(self) -> frozenset[str]:
@@ -68,6 +77,7 @@ class EventFileReader:
         self._journal_parts: list[JournalColumns] = []
         self._hparams: dict[str, Any] = {}
         self._other_tags: set[str] = set()
+        self._figures: list[FigurePlace] = []
         self._damaged_bytes = self._oversized = 0
 
     def refresh(self, stamp: Stamp, on_read: OnRead = lambda size: None) -> None:
@@ -80,7 +90,7 @@ class EventFileReader:
             faults = self._faults(stamp.size)
         except OSError as error:
             self.failure = error
-            faults = [f"cannot be read: {error}"]
+            faults = [f"cannot be read: {error.strerror or error}"]
         self.contents = FileContents(
             self._name,
             self._started or 0.0,
@@ -90,11 +100,14 @@ class EventFileReader:
             self._hparams,
             (f"{self._folder}/{self._name} {'; '.join(faults)}.",) if faults else (),
             frozenset(self._other_tags),
+            tuple(self._figures),
         )
 
     def _faults(self, size: int) -> list[str]:
         faults = []
-        if self._damaged_bytes:
+        if self._damaged_bytes and self._read(0, len(LFS_POINTER)) == LFS_POINTER:
+            faults.append("is a Git LFS pointer, and not the log itself. Fetch that with `git lfs pull`")
+        elif self._damaged_bytes:
             faults.append(f"has {self._damaged_bytes:,} damaged bytes, which were skipped")
         elif self._offset < size:
             faults.append("ends in an unfinished record, which was skipped")
@@ -139,7 +152,7 @@ class EventFileReader:
             payload = block.data[block.starts[record] : block.ends[record]]
             try:
                 event = Event.FromString(payload)
-                for tag, value in self._scalars_of(event):
+                for tag, value in self._scalars_of(event, self._offset + block.starts[record], len(payload)):
                     point_tags.append(tag.encode())
                     other_records.append(record)
                     other_points.append((event.step, value, event.wall_time))
@@ -188,8 +201,8 @@ class EventFileReader:
             )
             start = end
 
-    def _scalars_of(self, event: Any) -> list[tuple[str, float]]:
-        """The event's scalars. Its hyperparameters are kept on the way."""
+    def _scalars_of(self, event: Any, start: int, size: int) -> list[tuple[str, float]]:
+        """The event's scalars. Its hyperparameters, and where its figures lie, are kept on the way."""
         scalars = []
         for value in event.summary.value[:]:  # Slicing a repeated field is quicker than iterating it.
             kind = value.WhichOneof("value")
@@ -203,6 +216,8 @@ class EventFileReader:
                 scalars.append((value.tag, number))
             else:
                 self._other_tags.add(value.tag)
+                if kind == "image" and value.tag.removeprefix(tags.BY_STEP).startswith(tags.PREDICTIONS):
+                    self._figures.append(FigurePlace(value.tag, event.step, start, start + size))
         return scalars
 
 

@@ -77,10 +77,14 @@ class SampleStore:
             *(journal.described(phase, name, row) for name in ("data", "criterion")),
         )
 
+    def last_steps(self, phase: str) -> np.ndarray:
+        """Of each stored epoch."""
+        return self._journal["step"][self._rows_and_layout(phase)[0]]
+
     def epochs_at(self, phase: str, steps: Sequence[int]) -> list[int | None]:
         """The stored epoch in which each training step was taken, or else the next one stored."""
         rows, layout = self._rows_and_layout(phase)
-        places = np.maximum.accumulate(self._journal["step"][rows]).searchsorted(steps).tolist()
+        places = np.maximum.accumulate(self.last_steps(phase)).searchsorted(steps).tolist()
         return [int(layout.epoch[place]) if place < len(rows) else None for place in places]
 
     def is_thinned(self, phase: str, epoch: int) -> bool:

@@ -146,6 +146,8 @@ def open_table(folder: RunFolder, path: str, kind: Kind) -> Iterator[TableFile]:
             version = (file.metadata.metadata or {}).get(FORMAT_KEY.encode(), b"")
             check_version(int(version) if version.isdigit() else None, path)
             yield TableFile(file, kind)
+    except FileNotFoundError as error:
+        raise FormatError(f"{path} is gone. The run may have been moved or deleted.") from error
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise FormatError(f"{path} cannot be read: {error}") from error
 

@@ -44,13 +44,17 @@ class Evaluations:
 
     def end_epoch(self, epoch: int) -> None:
         """It supersedes those of this epoch and later ones, and takes those that had no epoch."""
+        ended = self.go_back_to(epoch)
+        self._epochs[ended:] = array("q", [epoch]) * (len(self) - ended)
+
+    def go_back_to(self, epoch: int) -> int:
+        """Drops those of this epoch and later ones. Gives how many of the rest have an epoch."""
         ended = len(self)
         while ended and self._epochs[ended - 1] == ABSENT:
             ended -= 1
         if ended and self._epochs[ended - 1] >= epoch:
-            kept = self._keep(stands_before(np.array(self._epochs), epoch))
-            ended -= kept
-        self._epochs[ended:] = array("q", [epoch]) * (len(self) - ended)
+            ended -= self._keep(stands_before(np.array(self._epochs), epoch))
+        return ended
 
     def rewind(self, step: int, even_ended: bool = False) -> None:
         """Training goes on from this step. Ended epochs stand until they are logged again."""

@@ -8,7 +8,7 @@ from tb_losscurves.accumulate.pairs import Pairs
 from tb_losscurves.messages import warn
 
 if TYPE_CHECKING:
-    from tb_losscurves.figures.sketch import Picture
+    from tb_losscurves.figures.card import Picture
 
 _SHARE_OF_TIME = 0.02
 

@@ -103,6 +103,9 @@ class History:
             epoch + 1,
             epoch if self._first_given is None else self._first_given,
         )
+        if any(each.fields["trains"] and self.spans.get(each.phase, (0, -1))[1] >= epoch for each in records):
+            for curve in self._curves.values():  # training that is done again takes every phase back with it
+                curve.go_back_to(epoch)
         for record in records:
             phase = record.phase
             self.spans[phase] = min(self.spans.get(phase, (epoch,))[0], epoch), epoch

@@ -33,7 +33,7 @@ from tb_losscurves.writing.sample_writer import ROW_GROUP, encode_samples
 from tb_losscurves.writing.tag_owners import TagOwners
 
 if TYPE_CHECKING:
-    from tb_losscurves.figures.sketch import Picture
+    from tb_losscurves.figures.card import Picture
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def test_seed_bands_on_a_log_axis(tmp_path):
     assert axes.get_yscale() == "log"
     assert lines(axes) == {(COLOURS[0], "--"): [[0, 8], [1, 2]]}
     assert set(axes.collections[0].get_paths()[0].vertices[:, 1]) == {4, 12, 1, 3}
-    assert legend(figure) == ["net (n=2)", "val", "lowest to highest"]
+    assert legend(figure) == ["net (n=2)", "val", "lowest to highest of n runs"]
 
 
 def test_an_exploding_run_does_not_flatten_the_others(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from tb_losscurves import leaderboard, load_run, load_runs
-from tb_losscurves.analysis.groups import band, seed_groups
+from tb_losscurves.analysis.compare.groups import band, seed_groups
 from tests.reading.helpers import append, scalar, write_curves
 
 NAN = math.nan
@@ -90,11 +90,14 @@ def test_a_number_in_a_name_is_not_taken_for_a_seed(tmp_path):
     assert list(seed_groups(load_runs(tmp_path))) == ["resnet18", "resnet50"]
 
 
-def test_a_band_covers_only_what_every_run_reached(tmp_path):
+def test_a_band_goes_on_while_any_run_does(tmp_path):
     append(tmp_path / "a", [scalar("val_loss", step, 4 - step) for step in range(5)])
     append(tmp_path / "b", [scalar("val_loss", 0, 8), scalar("val_loss", 2, 4)])
-    x, mean, low, high = band([load_run(tmp_path / name).curve() for name in "ab"], by_epoch=True)
-    assert np.array([x, mean, low, high]).tolist() == [[0, 1, 2], [6, 4.5, 3], [4, 3, 2], [8, 6, 4]]
+    _, mean, low, high, runs = band(
+        [load_run(tmp_path / name).placed("loss", "val", "epoch") for name in "ab"]
+    )
+    assert np.array([mean, low, high]).tolist() == [[6, 4.5, 3, 1, 0], [4, 3, 2, 1, 0], [8, 6, 4, 1, 0]]
+    assert runs.tolist() == [2, 2, 2, 1, 1]
 
 
 def test_a_run_stuck_at_one_percent_is_not_the_best(tmp_path):

@@ -36,7 +36,7 @@ def test_every_view_works_offline(open_tab, sweep, tmp_path):
     tab.press("fox → cat")
     tab.expect_cards([17, 14, 11])
 
-    tab.view("Compare two runs")
+    tab.view("Compare")
     tab.expect_cards([33, 30])
     tab.click_at("Fixed and broken, by class", 1, 0)
     tab.expect_cards([4, 1])

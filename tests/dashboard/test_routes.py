@@ -23,7 +23,7 @@ from tests.dashboard.helpers import asker, write_classifier, write_losses, write
 @given(st.lists(st.floats(width=32), min_size=1, max_size=300), st.integers(4, 40))
 def test_a_thinned_line_keeps_its_ends_its_extremes_and_a_gap(numbers, most):
     values = np.array(numbers)
-    kept, _ = line_points(values, most)
+    kept = line_points(values, most)
     finite = np.isfinite(values)
     assert (kept[0], kept[-1]) == (0, len(values) - 1)
     assert len(kept) <= 1.5 * most + 2

@@ -35,7 +35,7 @@ def test_curves(open_tab, sweep_address):
     names = tab(".leaderboard .name")
     expect(names).to_have_text(["tuned", "tuned-2", "baseline"])
     expect(tab(".leaderboard tbody tr").first).to_contain_text(f"{min(val['y']):.4f}")
-    assert sorted(tab.traces("Best val loss against lr")[0]["x"]) == [0.001, 0.001, 0.1]
+    assert {name: trace["x"] for name, trace in tab.named("Best val loss against lr").items()} == {"tuned": [0.001], "tuned-2": [0.001], "baseline": [0.1]}
     tab.press("Run")
     expect(names).to_have_text(["baseline", "tuned", "tuned-2"])
 
@@ -76,28 +76,13 @@ def test_curves(open_tab, sweep_address):
     assert tab.frame.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
-def test_curves_show_before_plotly_has_started(open_tab, sweep_address):
-    tab = open_tab(sweep_address)
-    tab.wait_for("Loss", "true")
-    held = []
-    tab.page.route("**/plotly.min.js", lambda route: held.append(route))
-    tab.reload_page()
-    expect(tab(".sketch path")).to_have_count(12)
-    expect(tab(".sketch").last).to_contain_text("26.7%")
-    while not held:
-        tab.page.wait_for_timeout(50)
-    held[0].continue_()
-    expect(tab(".sketch")).to_have_count(0)
-    assert len(tab.named("Loss")) == 7
-
-
 def test_samples_predictions_and_comparison(open_tab, sweep_address):
     tab = open_tab(sweep_address)
     tab("[role=tab]").first.press("ArrowRight")
     tab.expect_cards([33, 30, *range(14)])
     first = tab(".sample").first
     expect(first).to_contain_text(f"TargetcatPredicteddogLoss{losses(2.5, [30, 33])[33]:.3f}")
-    expect(first.locator("polyline")).to_have_count(2)
+    expect(first.locator(".history")).to_have_count(2)
     assert first.locator("img").evaluate("async (image) => (await image.decode(), image.naturalWidth)") == 8
     assert len(tab.traces("Data map of tuned")[0]["x"]) == 60
     assert tab.traces("Loss of tuned")[0]["zmax"] == tab.traces("Loss of baseline")[0]["zmax"]
@@ -129,7 +114,7 @@ def test_samples_predictions_and_comparison(open_tab, sweep_address):
     tab.press("fox → cat")
     tab.expect_cards([17, 14, 11])
 
-    tab.view("Compare two runs")
+    tab.view("Compare")
     tiles = tab(".tile strong")
     expect(tiles).to_have_text(["6", "2", re.compile(r"^-0\.\d+"), f"p = {binomtest(2, 8).pvalue:.3g}"])
     expect(tab(".sentence")).to_contain_text("tuned fixes 6 samples and breaks 2")
@@ -181,7 +166,8 @@ def test_mistakes_outside_the_matrix_have_a_column(open_tab, serve, tmp_path):
     tab.wait_for(title, "layout.xaxis.ticktext.at(-1) === 'other'")
     assert [sum(int(text or 0) for text in row) for row in tab.traces(title)[1]["text"]] == [3] * 20
     tab.click_at(title, 20, 5)
-    tab.expect_cards([84, 54, 24])  # the highest losses come first, so this is the row of class 24
+    tab.expect_cards([84])  # the highest losses come first, so this is the row of class 24
+    expect(tab(".gallery h2")).to_have_text("24 predicted as a class not shown")
 
 
 def test_follows_training_and_keeps_the_zoom(open_tab, serve, tmp_path):
@@ -218,6 +204,7 @@ def test_other_kinds_of_run_and_names_that_look_like_markup(open_tab, serve, tmp
     run = f"{prefix}/one"
     address = serve("--logdir_spec", f"{prefix}:{tmp_path / 'a'},b:{tmp_path / 'b'}")
     tab = open_tab(address)
+    tab.control("Experiment").select_option("All runs in one table")
     expect(tab(".leaderboard .name")).to_have_text([run, f"{prefix}/no-ids", "b/line"])
     expect(tab(".problems")).to_contain_text("events.out.tfevents.1.host")
     expect(tab.chart(f"Best val loss against {MARKUP}").locator(".xtitle")).to_have_text(MARKUP)
@@ -230,7 +217,7 @@ def test_other_kinds_of_run_and_names_that_look_like_markup(open_tab, serve, tmp
     assert "'=1+1" in tab.download(tab("text=Download CSV")).decode()
     tab.press(f"{prefix}/no-ids")
     expect(tab(".suspects")).to_contain_text("has no sample ids")
-    tab.view("Compare two runs")
+    tab.view("Compare")
     expect(tab("main .notice")).to_contain_text("ids")
 
     tab.view("Predictions")

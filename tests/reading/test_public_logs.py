@@ -50,5 +50,5 @@ def test_restarts_and_repeats():
     assert restarted.curve("loss", "train").values.tolist() == [pytest.approx(2.2502, rel=1e-5)]
     assert (restarted.all_points["metric"] == "loss").sum() == 6
     repeated = load_run(LOGS / "yolo-classify")
-    assert len(repeated.curve("accuracy").values) == 21
+    assert (len(repeated.curve("accuracy").values), len(repeated.curve("accuracy").superseded)) == (20, 1)
     assert not kinds(repeated)

@@ -95,8 +95,8 @@ def test_best_knows_which_end_is_good_and_takes_any_spelling(tmp_path):
     assert [run.best(tag[4:]).step for tag in tags] == [1, 1, 2, 1, 2, 2]
     assert run.best("mystery", "validation", mode="max").step == 1
     assert run.best("top1_error")[:3] == (0.25, 1, 1)
-    with pytest.raises(ValueError, match=r"has no loss in phase 'val'\. It has accuracy/val"):
-        run.best()
+    with pytest.raises(ValueError, match=r"has no bleu in phase 'val'\. It has accuracy/val"):
+        run.best("bleu")
 
 
 def test_a_test_curve_stands_in_for_validation_but_a_single_test_score_does_not(tmp_path):

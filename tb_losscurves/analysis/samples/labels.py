@@ -11,7 +11,7 @@ import numpy as np
 
 from tb_losscurves.analysis.samples.stream import SampleStream
 from tb_losscurves.analysis.samples.visits import PerSample, Visits
-from tb_losscurves.analysis.stretches import stretch_starts
+from tb_losscurves.reading.stretches import stretch_starts
 
 _UNSEEN = np.int32(np.iinfo(np.int32).min)
 _PENDING_VOTES = 1 << 22

@@ -83,7 +83,7 @@ class SampleQueries(ABC):
         return found
 
     def _lenders(self, phase: str, epoch: int | None) -> Iterator[Attachments]:
-        from tb_losscurves.analysis.sameness import sameness
+        from tb_losscurves.analysis.samples.sameness import sameness
 
         for peer in self.peers() if self.store.stored_epochs(phase) else ():
             theirs, store = peer.resolve_phase(phase), peer.store

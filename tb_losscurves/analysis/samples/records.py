@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from tb_losscurves.analysis.samples.errors import NotRecorded
 from tb_losscurves.analysis.samples.metadata import Metadata, shown_name
-from tb_losscurves.analysis.stretches import stretch_starts
 from tb_losscurves.reading.sample_reader import SampleStore
+from tb_losscurves.reading.stretches import stretch_starts
 from tb_losscurves.reading.table_file import Id
 
 BLOCK_ROWS = 1 << 16  # small enough for a block's temporary arrays to stay in the CPU's cache

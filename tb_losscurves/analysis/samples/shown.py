@@ -15,7 +15,7 @@ from tb_losscurves.analysis.samples.records import Records
 
 MOST_SHOWN = 2000
 _SUSPECTS, _CELLS, _PAGE, _HARDEST = 250, 10, 16, 64
-_WRONG = 600  # a comparison's broken samples are among these
+_WRONG = 1000  # a comparison's broken samples are among these
 
 
 def shown_samples(run: Run, phase: str) -> list[Any]:

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tb_losscurves.analysis.curve import Curve
-from tb_losscurves.analysis.jumps import RECENT, find_jumps
+from tb_losscurves.analysis.diagnose.jumps import RECENT, find_jumps
 from tb_losscurves.analysis.samples.epoch import worst_rows
 from tb_losscurves.analysis.samples.records import Records, to_frame
 

@@ -12,8 +12,8 @@ from tb_losscurves.analysis.samples.constancy import require_history
 from tb_losscurves.analysis.samples.matching import places_among
 from tb_losscurves.analysis.samples.records import BLOCK_ROWS, Epochs, Records, to_array
 from tb_losscurves.analysis.samples.visits import RepeatedVisits, Visits, take
-from tb_losscurves.analysis.stretches import stretch_starts
 from tb_losscurves.format.record import to_arrow
+from tb_losscurves.reading.stretches import stretch_starts
 
 _NEARLY_ALL = 0.8  # from this share of the samples, an epoch is padded to all of them
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tb_losscurves.analysis.stretches import stretch_starts
+from tb_losscurves.reading.stretches import stretch_starts
 
 _NOBODY = np.empty(0, np.intp)
 

@@ -1,24 +1,34 @@
 """One metric's curves, thinned to what a chart can show."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tb_losscurves.analysis.curve import Curve
-from tb_losscurves.analysis.groups import band
+from tb_losscurves.analysis.axes import Placed
+from tb_losscurves.analysis.compare.groups import band, seed_groups
 from tb_losscurves.analysis.run import Run
+from tb_losscurves.dashboard.parameters import BadRequest
+from tb_losscurves.dashboard.placing import as_places, placed_on
 from tb_losscurves.dashboard.plain import Answer, drawable
 from tb_losscurves.dashboard.routes.board import Board
 from tb_losscurves.dashboard.thinning import line_points, spread
-from tb_losscurves.format.spellings import TRAIN
+from tb_losscurves.format.spellings import TRAIN, VAL
 
 POINTS_IN_A_CURVE = 700
 POINTS_IN_AN_ANSWER = 40_000
 OUTLINED_RUNS = 300
 POINTS_IN_OUTLINES = 12_000
 MARKS_IN_A_CURVE = 30
-
 Window = Sequence[float] | None
+
+
+class _Detail(NamedTuple):
+    """How much of a curve is wanted."""
+
+    window: Window
+    most: int
+    smoothing: Sequence[float] = ()
 
 
 def curves(
@@ -29,46 +39,49 @@ def curves(
     phases: list[str],
     grouped: bool = False,
     window: Window = None,
+    smoothing: Sequence[float] = (),
+    member: str | None = None,
+    rank: list | None = None,
 ) -> Answer:
-    """`runs` names runs, or seed groups if `grouped`. Zooming in sends a `window`, and so gets more detail."""
-    found = []
+    """`runs` names runs, or an experiment's seed groups. Zooming in sends a `window`, and so gets more detail."""
+    groups, found = seed_groups(board.experiment(member, rank, True)) if grouped else {}, []
     for name in dict.fromkeys(runs):
-        members = board.group(name) if grouped else [board.run(name)]
+        if grouped and name not in groups:
+            raise BadRequest(f"There is no seed group {name!r}.")
+        members = list(map(board.run, groups.get(name, [name])))
         for phase in dict.fromkeys(phases):
-            having = [(run, curve) for run in members if (curve := _find(run, metric, phase, axis))]
-            if having:
+            if having := [(run, placed) for run in members if (placed := _find(run, metric, phase, axis))]:
                 found.append((name, phase, having))
-    most = _share(POINTS_IN_AN_ANSWER, len(found))
+    detail = _Detail(window, _share(POINTS_IN_AN_ANSWER, len(found)), smoothing)
     return {
         "curves": [
             {"run": name, "phase": phase}
-            | (
-                _band(having, axis, window, most)
-                if grouped
-                else _single(board, *having[0], axis, window, most)
-            )
+            | (_band(having, axis, detail) if grouped else _single(*having[0], axis, detail))
             for name, phase, having in found
         ]
     }
 
 
-def outlines(board: Board, metric: str, axis: str, window: Window = None) -> Answer:
-    """One coarse curve for each run, to draw in grey behind the chosen ones."""
+def outlines(
+    board: Board,
+    metric: str,
+    axis: str,
+    window: Window = None,
+    member: str | None = None,
+    rank: list | None = None,
+) -> Answer:
+    """One coarse curve for each run of an experiment, to draw in grey behind the chosen ones."""
     found = []
-    for row in board.rows:
-        run = board.runs[row.run]
-        phases = (run.resolve_phase(board.ranking.phase), run.resolve_phase(TRAIN), "")
-        if curve := next(filter(None, (_find(run, metric, phase, axis) for phase in phases)), None):
-            found.append((run, curve))
+    for row in board.overview(member, tuple(rank or ()), False)["runs"]:
+        run = board.runs[row["name"]]
+        phases = (run.resolve_phase(VAL), run.resolve_phase(TRAIN), "")
+        if placed := next(filter(None, (_find(run, metric, phase, axis) for phase in phases)), None):
+            found.append((row["name"], placed))
     kept = found[:OUTLINED_RUNS]
-    most = _share(POINTS_IN_OUTLINES, len(kept))
-    lines = []
-    for run, curve in kept:
-        x = _positions(run, curve, axis)
-        rows, _ = _rows_to_draw(x, curve.values, window, most)
-        lines.append(
-            {"run": run.name, "phase": curve.phase, "x": _places(x[rows]), "y": drawable(curve.values[rows])}
-        )
+    detail = _Detail(window, _share(POINTS_IN_OUTLINES, len(kept)))
+    lines = [
+        {"run": name, "phase": curve.phase} | _line(x, curve.values, detail) for name, (curve, x) in kept
+    ]
     note = f"Grey: the best {len(kept)} of {len(found):,} runs." if len(kept) < len(found) else None
     return {"curves": lines, "note": note}
 
@@ -77,91 +90,85 @@ def _share(points: int, curve_count: int) -> int:
     return min(POINTS_IN_A_CURVE, max(points // max(curve_count, 1), 4))
 
 
-def _find(run: Run, metric: str, phase: str, axis: str) -> Curve | None:
-    curve = run.find(metric, phase)
-    return curve if curve and curve.phase == phase and (axis != "epoch" or curve.has_epochs) else None
+def _find(run: Run, metric: str, phase: str, axis: str) -> Placed | None:
+    placed = placed_on(run, metric, phase, axis)
+    return placed if placed and placed.curve.phase == phase else None
 
 
-def _positions(run: Run, curve: Curve, axis: str) -> np.ndarray:
-    if axis == "time":
-        return curve.wall_times - run.wall_times[0]
-    return curve.epoch_axis if axis == "epoch" else curve.steps
-
-
-def _places(x: np.ndarray) -> list[float]:
-    """Positions keep every digit of a large step, and whole numbers stay short."""
-    x = np.nan_to_num(x, posinf=0, neginf=0).clip(-(2**62), 2**62)
-    return x.astype(np.int64).tolist() if (x % 1 == 0).all() else x.round(5).tolist()
-
-
-def _rows_to_draw(
-    x: np.ndarray, y: np.ndarray, window: Window, most: int
-) -> tuple[np.ndarray, np.ndarray | None]:
-    first, last = 0, len(x)
-    if window:
+def _line(x: np.ndarray, y: np.ndarray, detail: _Detail, **alongside: np.ndarray) -> Answer:
+    first, last, series = 0, len(x), {"y": y, **alongside}
+    if detail.window:
         # One point beyond each edge carries the line to it.
-        first = max(int(np.searchsorted(x, window[0])) - 1, 0)
-        last = int(np.searchsorted(x, window[1], side="right")) + 1
-    rows, means = line_points(y[first:last], most)
-    return rows + first, means
-
-
-def _line(x: np.ndarray, y: np.ndarray, window: Window, most: int, **alongside: np.ndarray) -> Answer:
-    rows, means = _rows_to_draw(x, y, window, most)
-    line = {"x": _places(x[rows])} | {
-        name: drawable(values[rows]) for name, values in {"y": y, **alongside}.items()
+        first = max(int(np.searchsorted(x, detail.window[0])) - 1, 0)
+        last = int(np.searchsorted(x, detail.window[1], side="right")) + 1
+    rows = first + line_points(y[first:last], detail.most)
+    line: Answer = {"x": as_places(x[rows])} | {
+        name: drawable(values[rows]) for name, values in series.items()
     }
-    return line if means is None else line | {"mean": drawable(means)}
-
-
-def _marks(x: np.ndarray, window: Window, most: int) -> list[float]:
-    inside = x[(x >= window[0]) & (x <= window[1])] if window else x
-    return _places(inside[spread(len(inside), min(most, MARKS_IN_A_CURVE))]) if len(inside) else []
-
-
-def _single(board: Board, run: Run, curve: Curve, axis: str, window: Window, most: int) -> Answer:
-    x = _positions(run, curve, axis)
-    restarts = np.searchsorted(curve.steps, curve.restarts).clip(max=len(x) - 1)
-    line = _line(x, curve.values, window, most) | {
-        "non_finite": _marks(x[~np.isfinite(curve.values)], window, most),
-        "restarts": _marks(x[restarts], window, most),
-        "superseded": _superseded(run, curve, axis, window, most),
-    }
-    if (best := _best_row(board, run, curve)) is not None and _marks(x[[best]], window, 1):
-        line["best"] = {"x": _places(x[[best]])[0], "y": drawable(curve.values[[best]])[0]}
+    if detail.smoothing:
+        line["smoothed"] = {
+            f"{weight:g}": {
+                name: drawable(_smoothed(values, weight)[rows]) for name, values in series.items()
+            }
+            for weight in detail.smoothing
+        }
     return line
 
 
-def _best_row(board: Board, run: Run, curve: Curve) -> int | None:
-    """The curve's point at the run's best step, if it is of the phase that the leaderboard ranks."""
-    row = (
-        board.ranking.best_row(run, curve) if curve.phase == run.resolve_phase(board.ranking.phase) else None
-    )
-    return row if row is not None and np.isfinite(curve.values[row]) else None
+def _smoothed(values: np.ndarray, weight: float) -> np.ndarray:
+    """TensorBoard's debiased exponential average, over every point. Gaps stay gaps."""
+    import pandas as pd
+
+    finite = pd.Series(values).where(np.isfinite(values))
+    return finite.ewm(alpha=1 - weight, ignore_na=True).mean().where(finite.notna()).to_numpy()
 
 
-def _superseded(run: Run, curve: Curve, axis: str, window: Window, most: int) -> list[Answer]:
-    """A line for each launch that a restart replaced."""
-    old = curve.superseded
-    if not len(old) or (axis == "epoch" and not np.array_equal(curve.steps, curve.epochs)):
+def _marks(x: np.ndarray, detail: _Detail) -> list[float]:
+    inside = x[(x >= detail.window[0]) & (x <= detail.window[1])] if detail.window else x
+    return as_places(inside[spread(len(inside), min(detail.most, MARKS_IN_A_CURVE))]) if len(inside) else []
+
+
+def _single(run: Run, placed: Placed, axis: str, detail: _Detail) -> Answer:
+    curve, x = placed
+    restarts = np.searchsorted(curve.steps, curve.restarts).clip(max=len(x) - 1)
+    return _line(x, curve.values, detail) | {
+        "non_finite": _marks(x[~np.isfinite(curve.values)], detail),
+        "restarts": _marks(x[restarts], detail),
+        "superseded": _superseded(run, placed, axis, detail),
+        "has_step_samples": axis == "step"
+        and curve.is_ours
+        and not curve.counts_epochs
+        and _trains(run, curve.phase),
+    }
+
+
+def _trains(run: Run, phase: str) -> bool:
+    return bool(run.journal["trains"][run.journal.by_phase.get(phase, [])].any())
+
+
+def _superseded(run: Run, placed: Placed, axis: str, detail: _Detail) -> list[Answer]:
+    """A line for each launch that a restart replaced, where its steps are this axis's."""
+    old = placed.curve.superseded
+    if not len(old) or (axis != "time" and not np.array_equal(placed.curve.steps, placed.x)):
         return []
     old = old[np.argsort(old["wall_time"], kind="stable")]
     launches = np.split(old, np.flatnonzero(np.diff(old["step"]) <= 0) + 1)[-MARKS_IN_A_CURVE:]
-    share = _share(most // 4, len(launches))
+    each = _Detail(detail.window, _share(detail.most // 4, len(launches)))
     return [
         _line(
-            each["wall_time"] - run.wall_times[0] if axis == "time" else each["step"],
-            each["value"],
-            window,
-            share,
+            points["wall_time"] - run.wall_times[0] if axis == "time" else points["step"],
+            points["value"],
+            each,
         )
-        for each in launches
+        for points in launches
     ]
 
 
-def _band(seeds: list[tuple[Run, Curve]], axis: str, window: Window, most: int) -> Answer:
-    x, mean, low, high = band([curve for _, curve in seeds], by_epoch=axis == "epoch")
-    if axis == "time":
-        x = np.mean([np.interp(x, curve.steps, _positions(run, curve, axis)) for run, curve in seeds], axis=0)
-    line = _line(x, mean, window, most * 2 // 3, low=low, high=high)
-    return line | {"non_finite": _marks(x[~np.isfinite(mean)], window, most)}
+def _band(seeds: list[tuple[Run, Placed]], axis: str, detail: _Detail) -> Answer:
+    x, mean, low, high, runs = band([placed for _, placed in seeds])
+    drops = np.flatnonzero((np.diff(runs) < 0) & (runs[1:] > 0))[:MARKS_IN_A_CURVE] + 1
+    lost = np.sort(np.concatenate([placed.x[~np.isfinite(placed.curve.values)][:1] for _, placed in seeds]))
+    return _line(x, mean, detail._replace(most=detail.most * 2 // 3), low=low, high=high) | {
+        "non_finite": _marks(lost, detail),
+        "remaining": list(zip(as_places(x[drops]), drawable(mean[drops]), runs[drops].tolist(), strict=True)),
+    }

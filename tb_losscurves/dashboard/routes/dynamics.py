@@ -1,6 +1,7 @@
 """What needs every epoch: the data map and the suspect labels."""
 
 import threading
+from collections.abc import Callable
 
 import pandas as pd
 
@@ -69,12 +70,15 @@ def suspects(run: Run, phase: str, page: int = 0) -> Answer:
     }
 
 
-def suspects_csv(run: Run, phase: str, page: int = 0, has_metadata: bool = True) -> Answer:
+def suspects_csv(run: Run, phase: str, page: int = 0, censor: Callable | None = None) -> Answer:
     stored = Stored(run, phase)
     table = _ranking(stored)
     pager, part = paged(len(table), page, CSV_PAGE)
     rows = with_names(table.iloc[part].copy(), run.class_names)
-    text = csv_bytes(stored.metadata.beside(rows) if has_metadata else rows).decode()
+    described = stored.metadata.beside(rows)
+    text = csv_bytes(
+        described if censor is None else censor(described, list(described.columns[rows.shape[1] :]))
+    ).decode()
     return {
         "text": text.partition("\n")[2] if pager["page"] else text,
         "pages": -(-len(table) // CSV_PAGE),

@@ -1,6 +1,7 @@
 """A phase's sample records, read through the cache, and the form in which samples reach the page."""
 
 from collections.abc import Hashable, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from tb_losscurves.format.record import is_metadata
 
 GALLERY_PAGE = 16
 SCATTER_POINTS = 2500
+CLASS_CHARACTERS = 28
+_ON_A_CARD = ("id", "loss", "target", "prediction", "margin", "wrong", "positions")
 _CLASS_COLUMNS = ("target", "prediction", "prediction_a", "prediction_b", "suggested")
 
 
@@ -25,6 +28,7 @@ class Stored(Records):
     def __init__(self, run: Run, phase: str, epoch: int | None = None) -> None:
         super().__init__(run.name, run.store, phase, epoch)
         self.run = run
+        self._rows: np.ndarray | None = None
         self.epochs: np.ndarray = run.store.layout(phase).epoch
         # The time tells apart two runs that were written to one folder in turn.
         first_time = next((curve.wall_times[0] for curve in run.series.values()), None)
@@ -34,26 +38,47 @@ class Stored(Records):
         """A key for something worked out from an epoch, or from all epochs up to it."""
         return what, self._key, self.entry if epoch is None else self.store.entry(self.phase, epoch)
 
+    def only(self, rows: np.ndarray) -> "Stored":
+        """With the rows of this mask alone."""
+        part = copy(self)
+        part._rows = rows
+        return part
+
     def column(self, name: str) -> pa.ChunkedArray:
         read = super().one_epoch
-        return remembered(self.key(("column", name)), lambda: read([name]).combine_chunks()[name])
+        column = remembered(self.key(("column", name)), lambda: read([name]).combine_chunks()[name])
+        return column if self._rows is None else column.filter(self._rows)
 
     def array(self, name: str) -> np.ndarray:
         return to_array(self.column(name))
+
+    def lost_outputs(self) -> np.ndarray:
+        """Which rows' outputs were not finite."""
+        if self.has("margin"):
+            return np.isnan(self.array("margin"))
+        predictions = self.array("prediction")
+        return ~np.isfinite(predictions).reshape(len(predictions), -1).all(1)
 
     def one_epoch(self, columns: Sequence[str] | None = None) -> pa.Table:
         return pa.table({name: self.column(name) for name in columns or self.schema.names if self.has(name)})
 
     def cards(self, rows: np.ndarray) -> list[Answer]:
-        names = ["id", "loss", "target", "prediction", "wrong", "positions", *self.metadata.names.values()]
-        table = self.metadata.joined(self.one_epoch(names).take(rows))
+        table = self.metadata.joined(self.one_epoch([*_ON_A_CARD, *self.metadata.names.values()]).take(rows))
         if self.has("id") and self.store.stretch(self.phase, self.epoch) != self.store.stretch(self.phase):
             table = table.drop_columns("id")  # its histories and previews would be of the later data
-        samples = readable(table.to_pylist(), self.run)
-        for sample in samples:
-            if "positions" in sample:
-                sample["wrong"] = f"{sample['wrong']:,} of {sample.pop('positions'):,}"
-        return samples
+        return as_cards(table, self.run)
+
+
+def as_cards(table: pa.Table, run: Run) -> list[Answer]:
+    samples = readable(
+        table.select([n for n in table.column_names if n in _ON_A_CARD or is_metadata(n)]).to_pylist(), run
+    )
+    for sample in samples:
+        if sample.pop("margin", None) == "NaN":
+            sample["prediction"] = "not finite"
+        if "positions" in sample:
+            sample["wrong"] = f"{sample['wrong']:,} of {sample.pop('positions'):,}"
+    return samples
 
 
 def readable(rows: list[Any], run: Run) -> list[Answer]:

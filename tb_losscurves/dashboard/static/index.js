@@ -1,7 +1,5 @@
 // The module that TensorBoard loads into the tab's frame. It joins the views to the server and to TensorBoard.
 
-const PATIENCE_MS = 700;
-
 async function request(route, params) {
   let response;
   try {
@@ -45,12 +43,9 @@ function followDarkMode(listener) {
 
 export async function render() {
   const overview = request("overview", {});
-  // Starting plotly blocks the page, so it waits for the first sketch of the curves, unless they are slow to come.
-  let started = null;
-  const plotly = () => (started ??= load("script", { src: "plotly.min.js" }));
-  setTimeout(plotly, PATIENCE_MS);
+  const plotly = load("script", { src: "plotly.min.js" });
   const [{ start }] = await Promise.all([import("./app.js"), load("link", { rel: "stylesheet", href: "style.css" })]);
-  const app = start({ request, overview, plotly });
+  const app = start({ request, holds: () => true, overview, plotly, page: parent });
   followDarkMode(app.setDark);
   onTensorBoardReload(app.reload);
 }

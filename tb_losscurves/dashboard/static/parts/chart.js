@@ -1,9 +1,8 @@
 // A plotly chart in a card, with a title, a caption and export buttons.
 
 import { button } from "./controls.js";
-import { download, fill, h, painted, Slot } from "./dom.js";
+import { download, fill, h, Slot } from "./dom.js";
 import { literal } from "./format.js";
-import { sketch } from "./sketch.js";
 import { source } from "./source.js";
 import { LIGHT, theme } from "./theme.js";
 
@@ -11,6 +10,7 @@ import { LIGHT, theme } from "./theme.js";
 const CONFIG = { displayModeBar: false, showTips: false, typesetMath: false, doubleClick: "autosize" };
 const FONT = "Roboto, system-ui, 'Segoe UI', Helvetica, Arial, sans-serif";
 const EXPORT = { width: 900, height: 540 };
+const LEGEND_ROW = 23;
 
 function styled(layout, colours) {
   const axis = {
@@ -58,9 +58,6 @@ export class Chart {
   #drawnFrom = [];
   #resizing = new ResizeObserver(() => this.#fit());
 
-  /** Whether the figure is one of lines, which can be sketched before plotly has started. */
-  sketched = false;
-
   /** `handlers` maps plotly's event names to functions. */
   constructor(handlers = {}, waiting = undefined) {
     this.#handlers = handlers;
@@ -81,13 +78,13 @@ export class Chart {
   }
 
   /**
-   * Draw `figure(answer, colours)`, which gives {data, layout, caption}, once `pending` gives the answer.
+   * Draw `figure(answer, colours)`, which gives {data, layout, caption, note}, once `pending` gives the answer.
+   * The caption stands under the chart, and the note under an export's title.
    * Nothing is redrawn while the answer, the theme and `options` stay the same.
    */
   show(pending, figure, options = null) {
     const ready = Promise.resolve(pending).then(async (answer) => {
-      if (!window.Plotly && this.sketched) await this.#sketch(figure(answer, theme));
-      await source.plotly();
+      await source.plotly;
       return answer;
     });
     ready.catch(() => {
@@ -110,6 +107,10 @@ export class Chart {
     return this.#plot.layout.xaxis.range;
   }
 
+  get yRange() {
+    return this.#plot.layout.yaxis.range;
+  }
+
   /** Fade the traces of every run but this one. Null restores them. */
   highlight(run) {
     for (const trace of this.#plot.data ?? []) {
@@ -120,12 +121,6 @@ export class Chart {
   dispose() {
     this.#resizing.disconnect();
     if (this.#plot.data) Plotly.purge(this.#plot);
-  }
-
-  async #sketch(figure) {
-    const { element } = this.#slot;
-    fill(element, sketch(figure, element.clientWidth, element.clientHeight));
-    await painted();
   }
 
   #draw() {
@@ -149,19 +144,21 @@ export class Chart {
 
   /** The file is light whatever the theme, keeps the zoom, and carries the title and legend that the page draws. */
   async #export(format) {
-    const { data, layout } = this.#figure(LIGHT);
+    const { data, layout, note } = this.#figure(LIGHT);
     for (const axis of ["xaxis", "yaxis"]) {
       const { range, autorange } = this.#plot.layout[axis];
       if (!autorange) layout[axis] = { ...layout[axis], range, autorange: false };
     }
     const titled = {
       ...styled(layout, LIGHT),
-      title: { text: literal(this.#title), font: { color: LIGHT.ink, size: 17 } },
+      title: { text: literal(this.#title), font: { color: LIGHT.ink, size: 17 }, subtitle: { text: note || "" } },
       font: { size: 14, color: LIGHT.ink },
-      margin: { l: 72, r: 24, t: 56, b: 56 },
+      margin: { l: 72, r: 24, t: note ? 84 : 56, b: 56 },
       showlegend: data.some((trace) => trace.showlegend),
     };
     const scale = format === "png" ? 2 : 1;
-    download(await Plotly.toImage({ data, layout: titled }, { format, scale, ...EXPORT }), `${this.#title}.${format}`);
+    const entries = data.filter((trace) => trace.showlegend).length;
+    const size = { ...EXPORT, height: Math.max(EXPORT.height, (entries + 7) * LEGEND_ROW) };
+    download(await Plotly.toImage({ data, layout: titled }, { format, scale, ...size }), `${this.#title}.${format}`);
   }
 }

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { count } from "./format.js";
 
-/** `options` are values, or [value, label] pairs. */
+/** `options` are values, [value, label] pairs, or for a menu [value, label, disabled]. */
 const labelled = (options) => options.map((option) => (Array.isArray(option) ? option : [option, option]));
 
 export function button(label, onclick, attributes = {}) {
@@ -13,7 +13,7 @@ export function button(label, onclick, attributes = {}) {
 export function menu(name, options, current, choose) {
   const pairs = labelled(options);
   const onchange = (event) => choose(pairs[event.target.selectedIndex][0]);
-  const items = pairs.map(([value, label]) => h("option", { selected: value === current }, label));
+  const items = pairs.map(([value, label, disabled]) => h("option", { selected: value === current, disabled }, label));
   return h("select", { onchange, "aria-label": name, "data-key": name }, items);
 }
 

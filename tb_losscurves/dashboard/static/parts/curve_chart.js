@@ -6,12 +6,14 @@ import { button, toggle } from "./controls.js";
 import { curveTraces, markTraces, otherRunsTrace } from "./curve_traces.js";
 import { h, svg } from "./dom.js";
 import { metricTitle, metricValue, plural } from "./format.js";
-import { ask } from "./source.js";
-import { set, state } from "./state.js";
+import { ask, source } from "./source.js";
+import { go, set, state, stepSelection } from "./state.js";
 import { runColour } from "./theme.js";
 
 const NO_CURVES = { curves: [] };
 const CURVES_IN_ONE_TOOLTIP = 8;
+const CLICK_PIXELS = 12;
+const DOUBLE_CLICK_MS = 300;
 const TIME_UNITS = [
   { name: "hours", seconds: 3600, from: 7200 },
   { name: "minutes", seconds: 60, from: 180 },
@@ -25,31 +27,67 @@ export function lineSample(dashes) {
 
 const finite = (curve) => curve.y.filter((value) => value !== null);
 
+/** The point under the pointer, if the samples of its step are stored. */
+function clickedStep({ points, event }) {
+  const height = event.clientY - event.target.getBoundingClientRect().top;
+  const distance = (point) => Math.abs(point.yaxis.d2p(point.y) - height);
+  const [nearest] = points.filter((point) => point.data.sampledPhase).sort((a, b) => distance(a) - distance(b));
+  if (!nearest || distance(nearest) > CLICK_PIXELS) return null;
+  return { run: nearest.data.run, phase: nearest.data.sampledPhase, step: nearest.x };
+}
+
+function showStep({ run, phase, step }) {
+  if (!source.holds("step_samples", { run, phase, step, page: 0 })) return;
+  Object.assign(state.samples, {
+    runs: [run],
+    focus: run,
+    phase,
+    selection: stepSelection({ run, phase }, step),
+    page: 0,
+  });
+  go("samples");
+}
+
 export class CurveChart extends Chart {
-  sketched = true;
   #secondsInUnit = 1;
+  #scale = null; // what the vertical axis's numbers mean
+  #height = null; // the user's own vertical range, and the scale that it was chosen on
 
   constructor(metric, onZoom) {
+    let click = null;
     super({
       plotly_relayout: (event) => {
+        const isDragged = (axis) => `${axis}.range[0]` in event || `${axis}.range[1]` in event;
+        if (event["yaxis.autorange"]) this.#height = null;
+        else if (isDragged("yaxis")) this.#height = { scale: this.#scale, range: [...this.yRange] };
         if (event["xaxis.autorange"]) onZoom(null);
-        else if ("xaxis.range[0]" in event || "xaxis.range[1]" in event) {
+        else if (isDragged("xaxis"))
           onZoom(this.xRange.map((edge) => edge * this.#secondsInUnit).sort((a, b) => a - b));
-        }
       },
+      // A double click zooms out, and starts with a click.
+      plotly_click: (event) => {
+        const found = clickedStep(event);
+        clearTimeout(click);
+        if (found) click = setTimeout(() => showStep(found), DOUBLE_CLICK_MS);
+      },
+      plotly_doubleclick: () => clearTimeout(click),
     });
     this.metric = metric;
   }
 
-  update({ runs, others, phases, dashes, axis, grouped, log, zoom, remove }) {
+  /** `scope` names the experiment. `resets` counts the times that the zoom was undone. */
+  update({ scope, phases, remove, ...look }) {
+    const { runs, others, axis, grouped, zoom, smoothing } = look;
     const { metric } = this;
     const title = metricTitle(metric);
     this.label(title, {
       controls: remove && button("×", remove, { "aria-label": `Remove ${title}`, title: "Remove" }),
     });
-    const common = { metric, axis, window: zoom };
+    const common = { ...scope, metric, axis, window: zoom };
     const pending = Promise.all([
-      runs.length ? ask("curves", { ...common, runs, phases, grouped }) : NO_CURVES,
+      runs.length
+        ? ask("curves", { ...common, runs, phases, grouped, smoothing: smoothing ? [smoothing] : [] })
+        : NO_CURVES,
       others.length ? ask("outlines", common) : NO_CURVES,
     ]).then(([own, outlines]) => {
       if (own.curves.length || outlines.curves.some((curve) => others.includes(curve.run))) return [own, outlines];
@@ -57,8 +95,8 @@ export class CurveChart extends Chart {
         runs.length ? `No run on show has ${title} for these phases and this axis.` : "Tick a run in the leaderboard.",
       );
     });
-    const { clip, smoothing, superseded } = state.curves;
-    const options = { runs, others, dashes, axis, zoom, log, clip, smoothing, superseded, grouped };
+    const { clip, superseded } = state.curves;
+    const options = { ...look, clip, superseded };
     return this.show(pending, (answers, colours) => this.#figure(answers, colours, options), [
       options,
       runs.map((run) => runColour(run)),
@@ -83,7 +121,8 @@ export class CurveChart extends Chart {
       unified: axis !== "time" && !grey.length && curves.length <= CURVES_IN_ONE_TOOLTIP,
     };
     const range = metric === "loss" && !log ? rangeWithoutBlowUps([...curves, ...grey].map(finite)) : null;
-    const clipping = range !== null && options.clip;
+    this.#scale = `${axis} ${log} ${options.clip} ${options.resets}`;
+    const height = this.#height?.scale === this.#scale ? this.#height.range : options.clip && range;
     const layout = {
       hovermode: look.unified ? "x unified" : "closest",
       xaxis: {
@@ -94,10 +133,9 @@ export class CurveChart extends Chart {
       },
       yaxis: {
         title: axisTitle(metricTitle(metric)),
-        uirevision: `${axis} ${log} ${clipping} ${zoom === null}`,
         ...(log ? LOG_AXIS : { type: "linear" }),
         ...(isError && { tickformat: "~%" }),
-        ...(clipping ? { range } : { autorange: true }),
+        ...(height ? { range: [...height] } : { autorange: true }),
       },
       yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
     };
@@ -110,11 +148,16 @@ export class CurveChart extends Chart {
         .sort((a, b) => a.showlegend - b.showlegend),
       ...markTraces(curves, look),
     ];
-    return { data, layout, caption: caption(curves, options, range !== null, outlines.note) };
+    const note = [
+      curves.some((curve) => curve.low) && "Line: mean of the seeds. Band: their lowest to highest.",
+      options.smoothing && `Smoothed with weight ${options.smoothing}; the faint line is raw.`,
+    ].filter(Boolean);
+    const remarks = [...note, outlines.note].map((text) => text && h("span", text));
+    return { data, layout, note: note.join(" "), caption: [remarks, caption(curves, options, range !== null)] };
   }
 }
 
-function caption(curves, options, blownUp, outlineNote) {
+function caption(curves, options, blownUp) {
   const change = (changes) => set(changes, state.curves);
   const some = (key) => curves.some((curve) => curve[key]?.length);
   const absent = options.runs.filter((run) => !curves.some((curve) => curve.run === run));
@@ -122,7 +165,9 @@ function caption(curves, options, blownUp, outlineNote) {
   const why = options.axis === "epoch" ? "this metric or an epoch axis" : "this metric";
   const belowZero = options.log && curves.some((curve) => finite(curve).some((value) => value <= 0));
   return [
-    some("low") && h("span", "Line: mean of the seeds. Band: their lowest to highest."),
+    !source.isReport &&
+      curves.some((curve) => curve.has_step_samples) &&
+      h("span", "Click a training step for its samples."),
     lone.size > 0 && h("span", `◆ logged once: ${[...lone].join(", ")}`),
     some("non_finite") && h("span", "✖ NaN or infinite"),
     some("restarts") && h("span", "▲ restart"),
@@ -131,6 +176,5 @@ function caption(curves, options, blownUp, outlineNote) {
     blownUp && toggle("Cut off losses that blew up", options.clip, (clip) => change({ clip })),
     belowZero && h("span", "A log scale leaves out zero and negative values."),
     absent.length > 0 && h("span", { title: absent.join("\n") }, `${plural(absent.length, "run")} without ${why}`),
-    outlineNote && h("span", outlineNote),
   ];
 }

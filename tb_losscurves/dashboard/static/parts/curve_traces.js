@@ -1,6 +1,6 @@
 // From the server's curves to plotly's traces.
 
-import { clipped, literal } from "./format.js";
+import { literal, plural, runLabel } from "./format.js";
 import { runColour, translucent } from "./theme.js";
 
 const DASHES = ["2,3", "9,3,2,3", "14,4", "9,3,2,3,2,3"];
@@ -17,18 +17,6 @@ export function dashPatterns(phases, roles) {
   ]);
 }
 
-/** A debiased exponential average, as in TensorBoard. Gaps stay gaps. */
-function smoothed(values, weight) {
-  let total = 0;
-  let mass = 0;
-  return values.map((value) => {
-    if (value === null) return null;
-    total = weight * total + value;
-    mass = weight * mass + 1;
-    return total / mass;
-  });
-}
-
 /** Curves joined into one trace by gaps. Plotly's cost is mostly for each trace, not each point. */
 function joined(curves, xOf) {
   return {
@@ -42,12 +30,13 @@ export function curveTraces(curve, look) {
   const { colours, xOf } = look;
   const color = runColour(curve.run, colours);
   const dash = new Map(look.dashes).get(curve.phase)?.replace(/\d+/g, "$&px") ?? "solid";
-  const name = literal([clipped(curve.run, 40), curve.phase].filter(Boolean).join(" · "));
+  const name = literal([runLabel(curve.run), curve.phase].filter(Boolean).join(" · "));
   const x = xOf(curve.x);
   const quiet = { run: curve.run, mode: "lines", hoverinfo: "skip", showlegend: false };
   const traces = [];
+  const drawn = curve.smoothed?.[look.smoothing] ?? curve;
   if (curve.low) {
-    const outline = { x: [...x, ...x.toReversed()], y: [...curve.high, ...curve.low.toReversed()], connectgaps: true };
+    const outline = { x: [...x, ...x.toReversed()], y: [...drawn.high, ...drawn.low.toReversed()], connectgaps: true };
     traces.push({ ...quiet, ...outline, fill: "toself", fillcolor: translucent(color, 0.16), line: { width: 0 } });
   }
   if (look.superseded && curve.superseded?.length) {
@@ -61,7 +50,8 @@ export function curveTraces(curve, look) {
     legendrank: look.runs.indexOf(curve.run) + (dash === "solid" ? 0 : 0.5),
     name,
     x,
-    y: look.smoothing ? smoothed(curve.mean ?? curve.y, look.smoothing) : curve.y,
+    y: drawn.y,
+    sampledPhase: curve.has_step_samples && curve.phase,
     customdata: curve.y,
     mode: curve.y.filter((point) => point !== null).length <= FEW_POINTS ? "lines+markers" : "lines",
     line: { color, dash, width: 1.8 },
@@ -75,7 +65,9 @@ export function curveTraces(curve, look) {
 }
 
 export function otherRunsTrace(curves, { colours, xOf, axis, format }) {
-  const text = curves.flatMap((curve) => new Array(curve.x.length + 1).fill(literal(`${curve.run} · ${curve.phase}`)));
+  const text = curves.flatMap((curve) =>
+    new Array(curve.x.length + 1).fill(literal(`${runLabel(curve.run)} · ${curve.phase}`)),
+  );
   return {
     ...joined(curves, xOf),
     name: "other runs",
@@ -105,21 +97,39 @@ export function markTraces(curves, look) {
         x,
         y: yOf(curve),
         colour: runColour(curve.run, colours),
-        text: literal(`${clipped(curve.run, 40)} · ${curve.phase}: ${what(curve)}`),
+        text: literal(`${runLabel(curve.run)} · ${curve.phase}: ${what(curve)}`),
       })),
     );
+  const bestPlace = ({ run, phase, x }) => {
+    const best = new Map(look.bests).get(run);
+    return best?.phase === phase ? x.indexOf(best[look.axis]) : -1;
+  };
   const best = points(
-    (curve) => curve.best && [curve.best.x],
-    (curve) => curve.best.y,
-    (curve) => `best, ${look.describe(curve.best.y)}`,
+    (curve) => (bestPlace(curve) < 0 ? [] : [curve.x[bestPlace(curve)]]),
+    (curve) => curve.y[bestPlace(curve)],
+    (curve) => `best, ${look.describe(curve.y[bestPlace(curve)])}`,
+  );
+  const remaining = curves.flatMap((curve) =>
+    (curve.remaining ?? []).map(([x, y, seeds]) => ({
+      x: xOf([x])[0],
+      y,
+      colour: runColour(curve.run, colours),
+      text: plural(seeds, "seed"),
+    })),
   );
   const edge = { yaxis: "y2", cliponaxis: false };
   return [
     ...marks(
-      "best epoch",
+      look.axis === "epoch" ? "best epoch" : "best",
       best,
       { size: 11, line: { color: colours.card, width: 2 } },
       look.unified && { hovertemplate: null, hoverinfo: "skip" },
+    ),
+    ...marks(
+      "fewer seeds from here",
+      remaining,
+      { symbol: "square", size: 7 },
+      { mode: "markers+text", textposition: "top right" },
     ),
     ...marks(
       "NaN or infinite",

@@ -1,31 +1,31 @@
-// Figures of per-sample losses in bins. The bins are the same for every run and epoch: four to a decade.
+// Figures of per-sample losses in bins. The bins are the same for every run and epoch on show.
 
 import { axisTitle } from "./chart.js";
-import { clipped, count, literal, percent, short, UNITS } from "./format.js";
+import { count, literal, percent, runLabel, short, UNITS } from "./format.js";
 import { runColour, translucent } from "./theme.js";
 
-const PER_DECADE = 4;
-const BINS_FOR_A_TICK_A_DECADE = 28;
+const MOST_TICKS = 7;
 const SPECIAL = { zero: "≤ 0", non_finite: "NaN" };
 
-const edge = (bin) => short(10 ** (bin / PER_DECADE));
+const edge = (bin, perDecade) => short(10 ** (bin / perDecade));
 
-export const binName = (bin) =>
-  ({ zero: "zero or less", non_finite: "NaN or infinite" })[bin] ?? `${edge(Number(bin))} to ${edge(Number(bin) + 1)}`;
+export const binName = (bin, perDecade) =>
+  ({ zero: "zero or less", non_finite: "NaN or infinite" })[bin] ??
+  `${edge(Number(bin), perDecade)} to ${edge(Number(bin) + 1, perDecade)}`;
 
 /** The bins in use, in order, with their places on the axis. Zero and NaN take the two ends. */
-export function binAxis(histograms) {
+export function binAxis(histograms, perDecade) {
   const used = new Set(histograms.flatMap((histogram) => Object.keys(histogram.bins)));
   const numbers = [...used].filter((bin) => !(bin in SPECIAL)).map(Number);
   const [low, high] = numbers.length ? [Math.min(...numbers), Math.max(...numbers)] : [0, 0];
   const bins = Array.from({ length: high - low + 1 }, (_, i) => String(low + i));
   if (used.has("zero")) bins.unshift("zero", null);
   if (used.has("non_finite")) bins.push(null, "non_finite");
-  const stride = bins.length <= 8 ? 1 : PER_DECADE * Math.ceil(bins.length / BINS_FOR_A_TICK_A_DECADE);
+  const stride = 2 ** Math.max(0, Math.ceil(Math.log2(bins.length / MOST_TICKS)));
   const ticks = bins.flatMap((bin, place) => {
     if (bin in SPECIAL) return [[place, SPECIAL[bin]]];
     const crowded = bins[place - 1] === null;
-    return bin !== null && bin % stride === 0 && !crowded ? [[place - 0.5, edge(bin)]] : [];
+    return bin !== null && bin % stride === 0 && !crowded ? [[place - 0.5, edge(bin, perDecade)]] : [];
   });
   const axis = {
     title: axisTitle("Loss (log scale)"),
@@ -33,27 +33,38 @@ export function binAxis(histograms) {
     ticktext: ticks.map(([, text]) => text),
     range: [-0.5, bins.length - 0.5],
   };
-  return { bins, axis };
+  return { bins, axis, perDecade };
 }
 
 const share = (histogram, bin) => (histogram.bins[bin] ?? 0) / histogram.total;
-const tip = (histogram, bin) =>
-  `Loss ${binName(bin)}<br><b>${count(histogram.bins[bin] ?? 0)}</b> samples (${percent(share(histogram, bin))})`;
+const tip = (histogram, bin, perDecade) =>
+  `Loss ${binName(bin, perDecade)}<br><b>${count(histogram.bins[bin] ?? 0)}</b> samples (${percent(share(histogram, bin))})`;
 
 export const largestShare = (histograms) =>
   Math.max(...histograms.map((histogram) => Math.max(...Object.values(histogram.bins)) / histogram.total));
 
 /** Epochs across, loss upwards. The shade is the square root of the share, so that thin tails show. */
-export function heatmapFigure({ phase, epoch, unit }, histograms, { bins, axis }, top, selected, colours) {
+export function heatmapFigure(
+  { phase, epoch, unit, epochs: listed },
+  histograms,
+  { bins, axis, perDecade },
+  top,
+  selected,
+  colours,
+) {
   const epochs = histograms.map((histogram) => histogram.epoch);
   const grid = (cell) =>
     bins.map((bin) => histograms.map((histogram) => (histogram.bins[bin] ? cell(histogram, bin) : null)));
   const marks = [0.05, 0.25, 0.6, 1].map((part) => Number((part * top).toPrecision(1))).filter((value) => value <= top);
+  const held = new Set(listed);
+  const lack = (histogram) => (held.has(histogram.epoch) ? "" : " (samples not in this report)");
   const trace = {
     type: "heatmap",
     x: epochs,
     z: grid((histogram, bin) => Math.sqrt(share(histogram, bin))),
-    text: grid((histogram, bin) => `${UNITS[unit]} ${histogram.epoch}<br>${tip(histogram, bin)}`),
+    text: grid(
+      (histogram, bin) => `${UNITS[unit]} ${histogram.epoch}${lack(histogram)}<br>${tip(histogram, bin, perDecade)}`,
+    ),
     customdata: grid((_, bin) => bin),
     zmin: 0,
     zmax: Math.sqrt(top),
@@ -85,10 +96,10 @@ export function heatmapFigure({ phase, epoch, unit }, histograms, { bins, axis }
 }
 
 /** Each run's chosen epoch, as bars. */
-export function histogramFigure(histograms, { bins, axis }, selected, colours) {
+export function histogramFigure(histograms, { bins, axis, perDecade }, selected, colours) {
   const data = histograms.map((histogram) => {
     const used = bins.filter((bin) => histogram.bins[bin]);
-    const name = literal(clipped(histogram.run, 40));
+    const name = literal(runLabel(histogram.run));
     return {
       type: "bar",
       run: histogram.run,
@@ -97,7 +108,7 @@ export function histogramFigure(histograms, { bins, axis }, selected, colours) {
       y: used.map((bin) => share(histogram, bin)),
       width: 0.86 / histograms.length,
       customdata: used,
-      hovertext: used.map((bin) => `${name}<br>${tip(histogram, bin)}`),
+      hovertext: used.map((bin) => `${name}<br>${tip(histogram, bin, perDecade)}`),
       hovertemplate: "%{hovertext}<extra></extra>",
       marker: {
         color: runColour(histogram.run, colours),

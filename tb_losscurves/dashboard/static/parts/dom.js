@@ -32,7 +32,10 @@ export function fill(parent, ...content) {
   if (focused) parent.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
 }
 
-export const notice = (message, kind = "empty") => h(`p.notice.${kind}`, { role: "status" }, message);
+/** A message, with what stands between backticks set as code. */
+export const prose = (text) => text?.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", part) : part));
+
+export const notice = (message, kind = "empty") => h(`p.notice.${kind}`, { role: "status" }, prose(message));
 
 export const swatch = (colour) => h("span.swatch", { style: `background: ${colour}` });
 

@@ -42,11 +42,21 @@ const METRICS = new Map([
 
 export const metricTitle = (metric) => METRICS.get(metric) ?? metric;
 
-export const rankingLabel = ({ metric, phase }) => `${phase} ${METRICS.get(metric)?.toLowerCase() ?? metric}`.trim();
+export const rankingLabel = ({ metric, phases }) =>
+  `${phases.join(" or ")} ${METRICS.get(metric)?.toLowerCase() ?? metric}`.trim();
+
+let runLabels = new Map();
+
+export function labelRuns(pairs) {
+  runLabels = new Map(pairs);
+}
+
+/** A run's or a group's name, which the server has shortened by what tells it apart. */
+export const runLabel = (name) => runLabels.get(name) ?? name;
 
 export const metricValue = (metric, value) => (metric === "top1_error" ? percent(value, 2) : number(value));
 
-/** Shorten in the middle, since long run names tend to differ at their ends. */
+/** Shorten in the middle, since long ids and settings tend to differ at their ends. */
 export function clipped(text, length) {
   const letters = [...text];
   if (letters.length <= length) return text;

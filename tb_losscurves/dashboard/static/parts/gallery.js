@@ -2,9 +2,9 @@
 
 import { axisTitle, Chart, LOG_AXIS, spansDecades } from "./chart.js";
 import { button, pager } from "./controls.js";
-import { fill, h, notice, Slot, svg } from "./dom.js";
-import { clipped, literal, number, setting, UNITS } from "./format.js";
-import { ask, resting } from "./source.js";
+import { fill, h, notice, prose, Slot, svg } from "./dom.js";
+import { clipped, literal, number, runLabel, setting, UNITS } from "./format.js";
+import { ask, resting, source } from "./source.js";
 import { runColour } from "./theme.js";
 
 const NARROW_TEXT = 11;
@@ -45,11 +45,14 @@ function sparkline(details, epoch) {
   const x = (value) => 3 + ((width - 6) * (value - first)) / (last - first || 1);
   const y = (value) => height - 3 - ((height - 6) * (value - low)) / (high - low || 1);
   const lines = details.map((detail) => {
-    const points = detail.x.flatMap((each, i) => (detail.y[i] === null ? [] : [[x(each), y(detail.y[i])]]));
+    // After a NaN the line starts anew.
+    const moves = detail.y.map((loss, i) =>
+      loss === null ? "" : `${detail.y[i - 1] == null ? "M" : "L"}${x(detail.x[i])} ${y(loss)}h0.01`,
+    );
     const now = detail.y[detail.x.indexOf(epoch)];
     const colour = runColour(detail.run);
     return [
-      svg("polyline", { points: points.join(" "), fill: "none", stroke: colour, "stroke-width": 1.5 }),
+      svg("path", { class: "history", d: moves.join(""), fill: "none", stroke: colour, "stroke-width": 1.5 }),
       now != null &&
         svg("path", { d: `M${x(epoch)} ${y(now)}h0.01`, stroke: colour, "stroke-width": 6, "stroke-linecap": "round" }),
     ];
@@ -94,7 +97,7 @@ function historyFigure(details, colours) {
   const data = details.map(({ run, x, y }) => ({
     x,
     y,
-    name: literal(clipped(run, 40)),
+    name: literal(runLabel(run)),
     mode: x.length > 40 ? "lines" : "lines+markers",
     line: { color: runColour(run, colours) },
     showlegend: true,
@@ -111,7 +114,14 @@ function historyFigure(details, colours) {
   return { data, layout };
 }
 
+const isHeld = (id, { runs: [run], phase }) => id == null || source.holds("details", { run, phase, ids: [id] });
+
+/** What a caption says of a scatter plot's points. */
+export const pointHint = () =>
+  source.isReport ? "Only the points of listed samples open in this report." : "Click a point to see its sample.";
+
 export function openSample(id, facts, origin) {
+  if (!isHeld(id, origin)) return;
   const chart = new Chart();
   const picture = h("div");
   const close = button("Close", () => dialog.close());
@@ -133,15 +143,18 @@ export function openSample(id, facts, origin) {
     const details = detailsFor(id, tables);
     if (!details.length) throw new Error(id == null ? NO_IDS : "No history of this sample is at hand.");
     fill(picture, preview(details));
-    return details;
+    const histories = details.filter((detail) => detail.x.length);
+    if (!histories.length) throw new Error(details[0].reason ?? "No epoch of this sample is stored yet.");
+    return histories;
   });
   chart.show(found, historyFigure);
 }
 
 const NO_IDS =
-  "This run has no sample ids, so no histories or previews. Iterate over log.track(loader, phase), or pass ids= to log.add_batch.";
+  "This run has no sample ids, so no histories or previews. Iterate over `log.track(loader, phase)`, or pass `ids=` to `log.add_batch`.";
 
-const NO_PREVIEW = "Previews are stored for the samples that the views show first. tb_losscurves.add_previews adds more.";
+const NO_PREVIEW =
+  "Previews are stored for the samples that the views show first. tb_losscurves.add_previews adds more.";
 
 const previewed = (tables) => tables.some((table) => preview([...table.values()]));
 
@@ -169,7 +182,7 @@ export class Gallery {
 
   /** `pending` gives a page of samples, `origin` is as for `detailsOf`, and `facts(sample)` gives a card's text. */
   show({ title, controls, pending, origin, epoch, turn, facts = sampleFacts }) {
-    fill(this.#head, h("h2", title), h("div.controls", controls), this.#pager);
+    fill(this.#head, h("h2", h("span", { title }, title)), h("div.controls", controls), this.#pager);
     const isNew = this.#known.origin !== JSON.stringify(origin);
     const known = (this.#known = { origin: JSON.stringify(origin), tables: isNew ? [] : this.#known.tables });
     pending.catch(() => [this.#pager, this.#note].forEach((part) => fill(part)));
@@ -192,12 +205,12 @@ export class Gallery {
         this.element.style.minHeight = "";
       };
       fill(this.#pager, pager(paging, turn));
-      fill(this.#note, samples.length > 0 && !ids.length && NO_IDS);
+      fill(this.#note, samples.length > 0 && !ids.length && prose(NO_IDS));
       // Histories read every epoch, so they wait until the slider rests.
       if (ids.length) this.#rested().then(addDetails);
       // The page would jump if the cards shrank while their previews are on the way.
       this.element.style.minHeight = ids.length ? `${this.element.offsetHeight}px` : "";
-      return samples.length ? cards() : notice("No samples here. Choose another part of the chart.");
+      return samples.length ? cards() : notice("No sample fits this selection.");
     });
   }
 

@@ -2,7 +2,7 @@
 
 import { axisTitle, Chart, LOG_AXIS, spansDecades } from "./chart.js";
 import { menu } from "./controls.js";
-import { clipped, literal, plural, rankingLabel, setting } from "./format.js";
+import { clipped, literal, plural, rankingLabel, runLabel, setting } from "./format.js";
 import { pick, set, state } from "./state.js";
 import { runColour } from "./theme.js";
 
@@ -19,20 +19,25 @@ function mostVaried(hparams, runs) {
   return hparams.toSorted((a, b) => variety(b) - variety(a))[0];
 }
 
-function figure(points, key, outcome, colourOf, total, colours) {
+function figure(points, key, outcome, ownerOf, total, colours) {
   const values = points.map((run) => run.hparams[key]);
   const results = points.map((run) => run[outcome.key]);
   const numeric = values.every((value) => typeof value === "number");
   const distinct = [...new Set(values)];
   const label = (value) => literal(clipped(setting(value), 24));
   const place = (value) => (numeric ? value : distinct.indexOf(value));
-  const trace = {
-    mode: "markers",
-    x: values.map(place),
-    y: results,
-    text: points.map((run) => `${literal(run.name)}<br>${literal(key)} = ${label(run.hparams[key])}`),
-    marker: { size: 11, color: points.map((run) => colourOf(run, colours)), line: { color: colours.card, width: 1 } },
-    hovertemplate: `%{text}<br><b>%{y:${outcome.percent ? ".2%" : ".5~g"}}</b><extra></extra>`,
+  const trace = (name) => {
+    const own = points.filter((run) => ownerOf(run) === name);
+    return {
+      mode: "markers",
+      name: name === null ? "other runs" : literal(runLabel(name)),
+      x: own.map((run) => place(run.hparams[key])),
+      y: own.map((run) => run[outcome.key]),
+      text: own.map((run) => `${literal(runLabel(run.name))}<br>${literal(key)} = ${label(run.hparams[key])}`),
+      marker: { size: 11, color: runColour(name, colours), line: { color: colours.card, width: 1 } },
+      hovertemplate: `%{text}<br><b>%{y:${outcome.percent ? ".2%" : ".5~g"}}</b><extra></extra>`,
+      showlegend: true,
+    };
   };
   const uirevision = `${key} ${outcome.key}`;
   const xaxis = {
@@ -50,8 +55,8 @@ function figure(points, key, outcome, colourOf, total, colours) {
   };
   const absent = total - points.length;
   return {
-    data: [trace],
-    layout: { xaxis, yaxis, uirevision },
+    data: [...new Set(points.map(ownerOf))].map(trace),
+    layout: { xaxis, yaxis, uirevision, legend: { traceorder: "reversed" } },
     caption: absent > 0 && `${plural(absent, "run")} without one of the two`,
   };
 }
@@ -61,10 +66,10 @@ export function hparamChart() {
   chart.element.classList.add("sweep");
 
   /**
-   * Returns the chart, or null where no hyperparameter differs. Runs in `groups` take their group's colour.
+   * Returns the chart, or null where no hyperparameter differs. `shown` holds the runs or groups in colour.
    * It is drawn once `turn` resolves, so that the curves come first.
    */
-  function update({ hparams, ranking }, runs, groups, turn) {
+  function update({ hparams, ranking }, runs, shown, turn) {
     const percent = ranking.metric === "top1_error";
     const outcomes = [
       { key: "best", title: `Best ${rankingLabel(ranking)}`, percent },
@@ -86,14 +91,13 @@ export function hparamChart() {
       menu("Hyperparameter", hparams, key, (hparam) => change({ hparam })),
     ];
     chart.label(`${outcome.title} against ${key}`, { controls });
-    const colourOf = (run, colours) =>
-      runColour(groups ? groups.find((group) => group.runs.includes(run.name))?.name : run.name, colours);
+    const ownerOf = (run) => shown.find((row) => (row.runs ?? [row.name]).includes(run.name))?.name ?? null;
     // Reversed, so that the best runs are drawn on top.
     const points = runs.filter((run) => run.hparams[key] != null && typeof run[outcome.key] === "number").reverse();
-    const looks = [key, outcome.key, runs.length, points.map((run) => colourOf(run))];
+    const looks = [key, outcome.key, runs.length, points.map((run) => runColour(ownerOf(run)))];
     chart.show(
       turn.then(() => points),
-      (_, colours) => figure(points, key, outcome, colourOf, runs.length, colours),
+      (_, colours) => figure(points, key, outcome, ownerOf, runs.length, colours),
       looks,
     );
     return chart.element;

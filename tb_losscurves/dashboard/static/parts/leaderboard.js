@@ -1,8 +1,8 @@
 // The sortable leaderboard, which is also where runs are filtered and ticked.
 
 import { button, checkbox, pager, table } from "./controls.js";
-import { fill, h, notice } from "./dom.js";
-import { count, duration, metricValue, number, percent, plural, rankingLabel, setting } from "./format.js";
+import { fill, h, notice, prose } from "./dom.js";
+import { count, duration, metricValue, number, percent, plural, rankingLabel, runLabel, setting } from "./format.js";
 import { set, state } from "./state.js";
 import { runColour } from "./theme.js";
 
@@ -11,8 +11,13 @@ const collator = new Intl.Collator(undefined, { numeric: true });
 
 const change = (changes) => set(changes, state.curves);
 
-export const badge = ({ kind, severity, message }) =>
-  h(`span.badge.${severity}`, { title: message }, kind === "non_finite" ? "non-finite" : kind.replaceAll("_", " "));
+export const badge = ({ kind, severity, message, share }) =>
+  h(
+    `span.badge.${severity}`,
+    { title: message },
+    kind === "non_finite" ? "non-finite" : kind.replaceAll("_", " "),
+    share && ` ${share}`,
+  );
 
 const badges = (findings) => [...new Map(findings.map((finding) => [finding.kind, finding])).values()].map(badge);
 
@@ -87,7 +92,7 @@ export function leaderboard(highlight) {
       return checkbox(`Show ${row.name}`, on, flip, attributes);
     };
     const nameCell = (row) => [
-      h("span.name", { title: row.name }, row.name),
+      h("span.name", { title: (row.runs ?? [row.name]).join("\n") }, runLabel(row.name)),
       button("only", () => tick([row.name]), { "aria-label": `Show only ${row.name}`, class: "only" }),
     ];
     const sortable = [
@@ -134,7 +139,7 @@ export function leaderboard(highlight) {
         ? table([{ title: tickAll, cell: tickBox }, ...columns], ordered.slice(page * PAGE, (page + 1) * PAGE), hover)
         : notice("No run matches this filter. Shorten it, or clear it."),
     );
-    fill(note, overview.ranking.note);
+    fill(note, prose([overview.ranking.note, ...overview.ranking.remarks].filter(Boolean).join(" ")));
   }
 
   return { element, update };

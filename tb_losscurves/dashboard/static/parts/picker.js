@@ -2,30 +2,26 @@
 
 import { adder, button, field, segments, slider } from "./controls.js";
 import { fill, h, notice, Slot, swatch } from "./dom.js";
-import { clipped, UNITS } from "./format.js";
-import { firstPair, phasesInRole, runsWithSamples } from "./selection.js";
+import { runLabel, UNITS } from "./format.js";
+import { firstPair, phasesInRole, runOptions, runsWithSamples, whyNoSamples } from "./selection.js";
 import { ask } from "./source.js";
 import { pick, set, state } from "./state.js";
 import { assignColours, runColour } from "./theme.js";
 
 const SIDE_BY_SIDE = 3;
 
-export const NO_SAMPLES =
-  "None of these runs has per-sample records. To get them, log with tb_losscurves.LossLogger in place of " +
-  "SummaryWriter, and call log.add_batch(phase, losses, outputs, targets) or log.watch().";
-
 /** The server sends a run's epochs as spans of consecutive numbers. */
 const expand = (spans) =>
   spans.flatMap(([first, last]) => Array.from({ length: last - first + 1 }, (_, i) => first + i));
 
 /** What a run stored for a phase, with the `epoch` that stands for the wanted one, or else an `error`. */
-async function describe({ name: run }, phase, wanted) {
+export async function describe({ name: run }, phase, wanted) {
   try {
     const records = await ask("records", { run, phase });
     const epochs = expand(records.epochs);
     const epoch =
       { best: records.best, last: epochs.at(-1) }[wanted] ?? epochs.findLast((each) => each <= wanted) ?? epochs[0];
-    return { ...records, run, phase, epochs, epoch };
+    return { ...records, run, epochs, epoch };
   } catch (error) {
     return { run, phase, epochs: [], unit: "epoch", error };
   }
@@ -36,10 +32,10 @@ export const askAbout = ({ run, phase, error }, route, params = {}) =>
   error ? Promise.reject(error) : ask(route, { run, phase, ...params });
 
 /**
- * A view whose choices are `state[name]`. `draw(panels, focus)` gets each chosen run's description and the one
- * whose samples are listed. `cleared` holds the choices that mean nothing in another phase.
+ * A view whose choices are `state[name]`. `draw(panels, focus, selection)` gets each chosen run's description, the
+ * one whose samples are listed, and which of them are.
  */
-export function sideBySideView(name, { preferredPhase, cleared, content, draw }) {
+export function sideBySideView(name, { preferredPhase, content, draw }) {
   const change = (changes) => set({ page: 0, ...changes }, state[name]);
   const sliders = Object.fromEntries(
     Object.entries(UNITS).map(([unit, label]) => [unit, slider(label, (epoch) => change({ epoch }))]),
@@ -47,31 +43,32 @@ export function sideBySideView(name, { preferredPhase, cleared, content, draw })
   const [runTools, epochTools] = [h("div.tools"), h("div.tools")];
   const bar = h("div.picker", runTools, sliders.epoch.element, epochTools);
   const body = new Slot("div.view");
+  let shown = {};
   const element = h("div.view");
 
   function update(overview) {
     const chosen = state[name];
     const offered = runsWithSamples(overview);
-    if (!offered.length) return fill(element, h("div.card", notice(NO_SAMPLES)));
+    if (!offered.length) return fill(element, h("div.card", notice(whyNoSamples(overview))));
     const saved = chosen.runs?.flatMap((run) => offered.find((row) => row.name === run) ?? []);
     const rows = saved?.length ? saved : firstPair(overview);
     const runs = rows.map((row) => row.name);
-    const phases = [...new Set(rows.flatMap((row) => row.sample_phases))];
-    const usual = pick(rows[0].sample_phases, ...phasesInRole(overview, preferredPhase), "test");
+    const phases = [...new Set(rows.flatMap((row) => row.phases))];
+    const usual = pick(rows[0].phases, ...phasesInRole(overview, preferredPhase), "test");
     const phase = pick(phases, chosen.phase, usual);
     assignColours(runs);
 
     const chip = (run) => {
-      const remove = () => change({ runs: runs.filter((other) => other !== run) });
+      const remove = () => change({ runs: runs.filter((other) => other !== run), selection: null });
       const cross = runs.length > 1 && button("×", remove, { "aria-label": `Remove ${run}` });
-      return h("span.chip", { title: run }, swatch(runColour(run)), clipped(run, 30), cross);
+      return h("span.chip", { title: run }, swatch(runColour(run)), h("span.name", runLabel(run)), cross);
     };
-    const more = offered.map((row) => row.name).filter((run) => !runs.includes(run));
+    const more = runOptions(overview.sampled.filter((row) => !runs.includes(row.name)));
     fill(
       runTools,
       runs.map(chip),
-      adder("Add run", more, (run) => change({ runs: [...runs.slice(1 - SIDE_BY_SIDE), run] })),
-      field("Phase", phases, phase, (value) => change({ ...cleared, phase: value })),
+      adder("Add run", more, (run) => change({ runs: [...runs.slice(1 - SIDE_BY_SIDE), run], selection: null })),
+      field("Phase", phases, phase, (value) => change({ phase: value, selection: null })),
     );
     fill(
       epochTools,
@@ -94,18 +91,24 @@ export function sideBySideView(name, { preferredPhase, cleared, content, draw })
       const epochSlider = sliders[focus.unit];
       if (!bar.contains(epochSlider.element)) bar.children[1].replaceWith(epochSlider.element);
       epochSlider.update(epochs, pick(epochs, chosen.epoch === "last" ? epochs.at(-1) : chosen.epoch, focus.epoch));
-      draw(panels, focus);
+      const holds = Object.entries(chosen.selection?.within ?? {}).every(([key, value]) => focus[key] === value);
+      if (!holds) Object.assign(chosen, { selection: null, page: 0 });
+      shown = { runs, phase, focus: focus.run };
+      draw(panels, focus, chosen.selection);
       return content;
     });
   }
 
-  return { element, update };
+  return { element, update, shown: () => shown };
 }
 
 export function focusSwitch(panels, focus, change) {
-  const options = panels.map(({ run }) => [run, [swatch(runColour(run)), clipped(run, 24)]]);
+  const options = panels.map(({ run }) => [run, [swatch(runColour(run)), h("span.name", runLabel(run))]]);
   return panels.length > 1 && segments("Samples of", options, focus.run, (run) => change({ focus: run }));
 }
+
+export const clearButton = (selection, change) =>
+  selection && button("Clear selection", () => change({ selection: null }));
 
 /** Where a run's samples get their details: from itself, and histories from the runs beside it on such data. */
 export function originOf({ run, phase }, panels) {
@@ -113,4 +116,4 @@ export function originOf({ run, phase }, panels) {
   return { runs: [run, ...alike.map((panel) => panel.run)], phase };
 }
 
-export const panelTitle = ({ run, epoch, unit }) => (epoch == null ? run : `${run}, ${unit} ${epoch}`);
+export const panelTitle = ({ run, epoch, unit }) => runLabel(run) + (epoch == null ? "" : `, ${unit} ${epoch}`);

@@ -1,16 +1,22 @@
 // Which runs the views show until the user says otherwise.
 
+import { runLabel } from "./format.js";
 import { state } from "./state.js";
 import { RUN_COLOURS } from "./theme.js";
 
-/** Every word of the filter must occur in the row's name or in one of its `key=value` settings. */
+function matches(row, word) {
+  const settings = Object.entries(row.hparams).map(([key, value]) => [key.toLowerCase(), value]);
+  const [, key, value] = word.match(/^(.+)=(.+)$/) ?? [];
+  const own = settings.filter(([name]) => name === key || name.endsWith(`.${key}`) || name.endsWith(`/${key}`));
+  if (own.length && Number.isFinite(Number(value))) return own.some(([, its]) => Number(its) === Number(value));
+  const texts = [row.name, ...(row.runs ?? []), ...settings.map((pair) => pair.join("="))];
+  return texts.some((text) => text.toLowerCase().includes(word));
+}
+
+/** Every word of the filter must occur in the row's names or `key=value` settings. Numbers must be equal. */
 export function matching(rows, filter) {
   const words = filter.toLowerCase().split(/\s+/).filter(Boolean);
-  if (!words.length) return rows;
-  return rows.filter((row) => {
-    const text = [row.name, ...Object.entries(row.hparams).map((pair) => pair.join("="))].join(" ").toLowerCase();
-    return words.every((word) => text.includes(word));
-  });
+  return words.length ? rows.filter((row) => words.every((word) => matches(row, word))) : rows;
 }
 
 /** Until the user ticks some: the best rows, and the one written last, which is probably still training. */
@@ -23,24 +29,35 @@ export function shownRows(rows, ticked, limit) {
   return best.includes(newest) ? best : [...best.slice(0, -1), newest];
 }
 
-export const runsWithSamples = (overview) => overview.runs.filter((run) => run.sample_phases.length);
+/** Every run with samples, as {name, phases}. Those of the experiment on show come first. */
+export const runsWithSamples = (overview) => overview.sampled.filter((run) => run.phases.length);
 
-/** Those of them that the leaderboard's filter and ticks single out, and then the rest, each best first. */
-function candidates(overview) {
-  const runs = runsWithSamples(overview);
-  const matches = matching(runs, state.curves.filter);
-  return [...new Set([...matches.filter((run) => state.curves.ticked?.includes(run.name)), ...matches, ...runs])];
-}
+/** A menu's options. A run without samples is listed with the reason, and cannot be chosen. */
+export const runOptions = (rows) =>
+  rows.map(({ name, phases, is_left_out: leftOut }) => {
+    const reason = leftOut ? "its samples are not in this report" : "no per-sample records";
+    return phases.length ? [name, runLabel(name)] : [name, `${runLabel(name)} (${reason})`, true];
+  });
 
-/** The first candidate with the best other run on such data, if any. Its own seeds are the last choice. */
-export function firstPair(overview, { needsBoth = false } = {}) {
-  const runs = candidates(overview);
-  const alikeTo = (run) => runs.filter((other) => other !== run && other.data === run.data);
-  const first = (needsBoth && runs.find((run) => alikeTo(run).length)) || runs[0];
-  const seeds = overview.groups.find((group) => group.runs.includes(first.name))?.runs ?? [];
-  const alike = alikeTo(first);
-  const second = alike.find((run) => !seeds.includes(run.name)) ?? alike[0] ?? (needsBoth && runs[1]);
-  return second ? [first, second] : [first];
+export const whyNoSamples = (overview) =>
+  overview.sampled.some((run) => run.is_left_out)
+    ? "This report leaves out the runs' samples. Write it with `--sample-runs` to include some."
+    : "None of these runs has per-sample records. To get them, log with `tb_losscurves.LossLogger` in place of " +
+      "`SummaryWriter`, and call `log.watch(criterion)` or `log.add_batch(phase, losses, outputs, targets)`.";
+
+/** The best run that the leaderboard's filter and ticks leave, and the next. Its own seeds are the last choice. */
+export function firstPair(overview) {
+  const sampled = new Map(runsWithSamples(overview).map((run) => [run.name, run]));
+  const runs = overview.runs.filter((run) => sampled.has(run.name));
+  if (!runs.length) return [...sampled.values()].slice(0, 1);
+  const found = matching(runs, state.curves.filter);
+  const [first, ...rest] = new Set([
+    ...found.filter((run) => state.curves.ticked?.includes(run.name)),
+    ...found,
+    ...runs,
+  ]);
+  const second = rest.find((run) => run.group !== first.group) ?? rest[0];
+  return [first, second].filter(Boolean).map((run) => sampled.get(run.name));
 }
 
 /** What the runs call their "train" or "val" phase. */

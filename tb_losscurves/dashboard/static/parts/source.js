@@ -4,6 +4,7 @@ const REMEMBERED = 100;
 const REST_MS = 200;
 const answers = new Map();
 
+/** `holds(route, params)` says whether a request can be answered, so that what a report lacks takes no clicks. */
 export const source = {};
 
 export const connect = (given) => Object.assign(source, given);

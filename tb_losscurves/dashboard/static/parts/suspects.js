@@ -3,8 +3,8 @@
 import { axisTitle, Chart } from "./chart.js";
 import { button, pager, table } from "./controls.js";
 import { download, fill, h, Slot, swatch } from "./dom.js";
-import { count, literal, number, percent, plural } from "./format.js";
-import { aboutFacts, detailsFor, detailsOf, openSample, preview } from "./gallery.js";
+import { count, literal, number, percent, plural, runLabel } from "./format.js";
+import { aboutFacts, detailsFor, detailsOf, openSample, pointHint, preview } from "./gallery.js";
 import { askAbout } from "./picker.js";
 import { source } from "./source.js";
 import { runColour } from "./theme.js";
@@ -50,7 +50,7 @@ function mapFigure(map, run, phase, colours) {
       yaxis: { title: axisTitle(map.y_title) },
       uirevision: `${run} ${phase}`,
     },
-    caption: reading + thinned,
+    caption: `${reading}${thinned} ${pointHint()}`,
   };
 }
 
@@ -63,7 +63,7 @@ export function dataMap() {
     update(focus, origin) {
       const { run, phase } = focus;
       open = (id, target) => openSample(id, target == null ? [] : [["Target", target]], origin);
-      chart.label(`Data map of ${run}`, { mark: swatch(runColour(run)) });
+      chart.label(`Data map of ${runLabel(run)}`, { mark: swatch(runColour(run)) });
       chart.show(askAbout(focus, "data_map"), (map, colours) => mapFigure(map, run, phase, colours), runColour(run));
     },
   };

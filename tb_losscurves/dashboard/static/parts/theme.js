@@ -46,30 +46,33 @@ export function applyTheme(dark) {
 
 let onShow = new Map();
 
-/** Give colours to the runs on show. A run keeps its colour unless another on show has it and one is free. */
+/** Give each run on show a colour of its own. It keeps its colour unless another on show has it. */
 export function assignColours(names, kind = "colours") {
   const slots = new Map(state[kind]);
-  const uses = new Array(RUN_COLOURS).fill(0);
-  const waiting = [];
-  for (const name of names) {
-    const slot = slots.get(name);
-    if (slot === undefined || (uses[slot] && names.length <= RUN_COLOURS)) waiting.push(name);
-    else uses[slot]++;
-  }
+  const free = new Set(Array(Math.max(RUN_COLOURS, names.length)).keys());
+  const waiting = names.filter((name) => !free.delete(slots.get(name)));
   for (const name of waiting) {
-    // Among the colours least used on show, take one that few hidden runs will want back.
-    const owned = [...slots.values()];
-    const claims = uses.map((count, slot) => count * 1e6 + owned.filter((other) => other === slot).length);
-    const slot = claims.indexOf(Math.min(...claims));
+    // Take one that few hidden runs will want back.
+    const claims = (slot) => [...slots.values()].filter((other) => other === slot).length;
+    const [slot] = [...free].sort((a, b) => claims(a) - claims(b));
     slots.set(name, slot);
-    uses[slot]++;
+    free.delete(slot);
   }
   onShow = new Map(names.map((name) => [name, slots.get(name)]));
   state[kind] = [...slots];
   if (waiting.length) save();
 }
 
-export const runColour = (name, colours = theme) => colours.runs[onShow.get(name)] ?? colours.faint;
+/** Past the palette, hues turn by the golden angle at three levels of brightness. */
+function extraColour(slot) {
+  const channel = (turn) => Math.round(105 + 30 * (slot % 3) + 85 * Math.cos(2.4 * slot + (turn * 2 * Math.PI) / 3));
+  return `#${[0, 1, 2].map((turn) => channel(turn).toString(16).padStart(2, "0")).join("")}`;
+}
+
+export function runColour(name, colours = theme) {
+  const slot = onShow.get(name);
+  return slot === undefined ? colours.faint : (colours.runs[slot] ?? extraColour(slot));
+}
 
 export function translucent(colour, opacity) {
   const [red, green, blue] = colour.match(/\w\w/g).map((pair) => parseInt(pair, 16));

@@ -1,17 +1,15 @@
-// What changed between two runs, sample by sample.
+// What changed between two runs, or two moments of one, sample by sample.
 
 import { axisTitle, Chart, LOG_AXIS } from "../parts/chart.js";
 import { button, field, menu, segments } from "../parts/controls.js";
-import { fill, h, notice, Slot, swatch } from "../parts/dom.js";
-import { clipped, count, literal, number, short } from "../parts/format.js";
-import { aboutFacts, Gallery, openSample } from "../parts/gallery.js";
-import { NO_SAMPLES } from "../parts/picker.js";
-import { firstPair, phasesInRole, runsWithSamples } from "../parts/selection.js";
-import { ask } from "../parts/source.js";
+import { fill, h, notice, prose, Slot, swatch } from "../parts/dom.js";
+import { count, literal, number, runLabel, short, UNITS } from "../parts/format.js";
+import { aboutFacts, Gallery, openSample, pointHint } from "../parts/gallery.js";
+import { describe } from "../parts/picker.js";
+import { firstPair, phasesInRole, runOptions, runsWithSamples, whyNoSamples } from "../parts/selection.js";
+import { ask, source } from "../parts/source.js";
 import { pick, set, state } from "../parts/state.js";
 import { assignColours, runColour } from "../parts/theme.js";
-
-const ONE_RUN = "Only one run has per-sample records. Train another on the same data, and compare them here.";
 
 const change = (changes) => set({ page: 0, ...changes }, state.compare);
 const signed = (value) => (value > 0 ? `+${number(value, 3)}` : number(value, 3));
@@ -39,7 +37,7 @@ function summary(result) {
     result.has_one_loss && tile(signed(result.loss_delta), `loss, B minus A (95%: ${signed(low)} to ${signed(high)})`),
     tile(result.p_value < 1e-4 ? "p < 0.0001" : `p = ${short(result.p_value)}`, result.test),
   ];
-  return [h("p.sentence", result.sentence), h("div.tiles", tiles), h("p.note", result.caveat)];
+  return [h("p.sentence", result.sentence), h("div.tiles", tiles), h("p.note", prose(result.caveat))];
 }
 
 function classFigure({ classes, class_count: total }, selected, colours) {
@@ -68,7 +66,7 @@ function classFigure({ classes, class_count: total }, selected, colours) {
       showticklabels: false,
       showgrid: false,
     },
-    yaxis: { tickvals: places, ticktext: classes.map((row) => literal(clipped(row.name, 20))), autorange: "reversed" },
+    yaxis: { tickvals: places, ticktext: classes.map((row) => literal(row.name)), autorange: "reversed" },
   };
   const subset = total > classes.length ? `The ${classes.length} of ${count(total)} classes that changed most. ` : "";
   return {
@@ -112,8 +110,8 @@ function lossFigure({ samples, total }, { a, b, phase }, colours) {
   const plain = samples.some((sample) => sample.change) ? colours.faint : colours.good;
   const scale = log ? LOG_AXIS : { type: "linear" };
   const layout = {
-    xaxis: { title: axisTitle(`Loss in A: ${clipped(a, 40)}`), ...scale },
-    yaxis: { title: axisTitle(`Loss in B: ${clipped(b, 40)}`), ...scale },
+    xaxis: { title: axisTitle(`Loss in A: ${runLabel(a)}`), ...scale },
+    yaxis: { title: axisTitle(`Loss in B: ${runLabel(b)}`), ...scale },
     showlegend: true,
     legend: { x: 0.01, y: 0.99, itemsizing: "constant", bgcolor: "rgba(0,0,0,0)" },
     uirevision: JSON.stringify([a, b, phase]),
@@ -123,8 +121,24 @@ function lossFigure({ samples, total }, { a, b, phase }, colours) {
   return {
     data: [dots("unchanged", plain), dots("fixed", colours.good), dots("broken", colours.bad), equal],
     layout,
-    caption: `Below the line, B is better.${thinned}`,
+    caption: `Below the line, B is better.${thinned} ${pointHint()}`,
   };
+}
+
+/** The epochs and steps that a run's samples can be taken from. */
+const momentsOf = ({ epochs, unit, steps = [] }) => [
+  ["best", "Best"],
+  ["last", "Latest"],
+  ...(unit === "epoch" || !steps.length ? epochs.map((epoch) => [epoch, `${UNITS[unit]} ${epoch}`]) : []),
+  ...steps.map((step) => [`step ${step}`, `Step ${count(step)}`]),
+];
+
+/** Those of A's phases that B has too, under whatever name. */
+function sharedPhases(overview, a, b) {
+  const roles = new Map(overview.roles);
+  const role = (phase) => roles.get(phase) ?? phase;
+  const common = a.phases.filter((phase) => b.phases.map(role).includes(role(phase)));
+  return common.length ? common : a.phases;
 }
 
 export function compareView() {
@@ -134,8 +148,9 @@ export function compareView() {
   const headline = h("section.card.summary");
   const row = h("div.side-by-side");
   const gallery = new Gallery();
+  const moments = [h("span"), h("span")];
   let pair = null;
-  const origin = () => ({ runs: [pair.a, pair.b], phase: pair.phase });
+  const origin = () => ({ runs: [...new Set([pair.a, pair.b])], phase: pair.phase });
   const byClass = new Chart({
     plotly_click: ({ points: [point] }) => {
       change({ change: point.data.name, target: point.customdata });
@@ -151,11 +166,11 @@ export function compareView() {
     const ofClasses = result.fixed != null;
     const target = result.classes.some((each) => each.target === state.compare.target) ? state.compare.target : null;
     fill(headline, summary(result));
-    fill(row, result.classes.length > 0 && byClass.element, losses.element);
+    fill(row, result.classes.length > 0 && byClass.element, result.has_one_loss && losses.element);
     byClass.label("Fixed and broken, by class");
     losses.label("Each sample's loss");
     if (result.classes.length) byClass.show(result, (_, colours) => classFigure(result, target, colours), target);
-    losses.show(result, (_, colours) => lossFigure(result, pair, colours));
+    if (result.has_one_loss) losses.show(result, (_, colours) => lossFigure(result, pair, colours));
 
     const names = ofClasses ? { broken: "Broken", fixed: "Fixed" } : { broken: "Worse", fixed: "Better" };
     const classes = [[null, "All classes"], ...result.classes.map((each) => [each.target, each.name])];
@@ -173,51 +188,60 @@ export function compareView() {
     return [headline, row, gallery.element];
   }
 
+  /** One run is compared from its first epoch to its best. */
+  async function compare({ a, b, phase }) {
+    const sides = await Promise.all([a, b].map((name) => describe({ name }, phase, "best")));
+    const options = sides.map(momentsOf);
+    const usual = [a === b ? options[0][2]?.[0] : "best", "best"];
+    const at = options.map((its, side) =>
+      pick(
+        its.map(([value]) => value),
+        state.compare.at?.[side],
+        usual[side],
+      ),
+    );
+    const asked = { a, b, phase, at };
+    moments.forEach((place, side) => {
+      const offered = options[side].filter(([value]) =>
+        source.holds("compare", { ...asked, at: at.with(side, value) }),
+      );
+      const choose = (value) => change({ a, b, at: at.with(side, value) });
+      fill(place, offered.length > 0 && menu(`Moment of ${"AB"[side]}`, offered, at[side], choose));
+    });
+    return [asked, await ask("compare", asked)];
+  }
+
   function update(overview) {
     const chosen = state.compare;
     const runs = runsWithSamples(overview);
-    if (runs.length < 2) return fill(element, h("div.card", notice(runs.length ? ONE_RUN : NO_SAMPLES)));
+    if (!runs.length) return fill(element, h("div.card", notice(whyNoSamples(overview))));
     const names = runs.map((run) => run.name);
     // The best run goes second, so that "fixed" is what it gained on the runner-up.
-    const [best, runnerUp] = firstPair(overview, { needsBoth: true });
-    const b = pick(names, chosen.b, best.name);
-    const a = pick(
-      names.filter((name) => name !== b),
-      chosen.a,
-      runnerUp.name,
-    );
-    const [phasesA, phasesB] = [a, b].map((name) => runs[names.indexOf(name)].sample_phases);
-    const common = phasesA.filter((phase) => phasesB.includes(phase));
-    const phases = common.length ? common : phasesA;
-    pair = { a, b, phase: pick(phases, chosen.phase, ...phasesInRole(overview, "val"), "test"), at: chosen.at };
-    assignColours([a, b]);
-    const swap = () => change({ a: b, b: a });
-    const runField = (letter, run, other, choose) =>
-      h(
-        "label.field",
-        swatch(runColour(run)),
-        letter,
-        menu(`Run ${letter}`, names, run, (value) => (value === other ? swap() : choose(value))),
-      );
+    const [best, runnerUp = best] = firstPair(overview);
+    const [a, b] = [pick(names, chosen.a, runnerUp.name), pick(names, chosen.b, best.name)];
+    const phases = sharedPhases(overview, ...[a, b].map((name) => runs[names.indexOf(name)]));
+    const phase = pick(phases, chosen.phase, ...phasesInRole(overview, "val"), "test");
+    assignColours([...new Set([a, b])]);
+    const swap = () => change({ a: b, b: a, at: pair?.at.toReversed() ?? null, target: null });
+    const runField = (side, run) => {
+      const letter = "AB"[side];
+      const choose = (value) => change({ a, b, [letter.toLowerCase()]: value, at: null, target: null });
+      const runMenu = menu(`Run ${letter}`, runOptions(overview.sampled), run, choose);
+      return h("div.field", swatch(runColour(run)), letter, runMenu, moments[side]);
+    };
     fill(
       bar,
-      runField("A", a, b, (value) => change({ a: value, b })),
+      runField(0, a),
       button("⇄", swap, { "aria-label": "Swap A and B", title: "Swap A and B" }),
-      runField("B", b, a, (value) => change({ a, b: value })),
-      field("Phase", phases, pair.phase, (phase) => change({ phase })),
-      segments(
-        "Epoch",
-        [
-          ["best", "Best"],
-          ["last", "Latest"],
-        ],
-        chosen.at,
-        (at) => change({ at }),
-      ),
+      runField(1, b),
+      field("Phase", phases, phase, (value) => change({ phase: value, target: null })),
     );
     fill(element, bar, body.element);
-    body.show(ask("compare", pair), draw);
+    body.show(compare({ a, b, phase }), ([asked, result]) => {
+      pair = asked;
+      return draw(result);
+    });
   }
 
-  return { element, update };
+  return { element, update, shown: () => pair };
 }

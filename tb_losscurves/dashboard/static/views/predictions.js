@@ -3,16 +3,18 @@
 import { axisTitle, Chart } from "../parts/chart.js";
 import { button, menu, table } from "../parts/controls.js";
 import { fill, h, keyed, Slot, swatch } from "../parts/dom.js";
-import { clipped, count, literal, number, percent } from "../parts/format.js";
-import { Gallery, openSample, sampleFacts } from "../parts/gallery.js";
-import { askAbout, focusSwitch, originOf, panelTitle, sideBySideView } from "../parts/picker.js";
+import { count, literal, number, percent } from "../parts/format.js";
+import { Gallery, openSample, pointHint, sampleFacts } from "../parts/gallery.js";
+import { askAbout, clearButton, focusSwitch, originOf, panelTitle, sideBySideView } from "../parts/picker.js";
 import { resting } from "../parts/source.js";
-import { set, state } from "../parts/state.js";
+import { selection, set, state } from "../parts/state.js";
 import { runColour, translucent } from "../parts/theme.js";
 
 const ROOM_FOR_NAMES = 130;
 
 const change = (changes) => set({ page: 0, ...changes }, state.predictions);
+
+const lostOutputs = ({ not_finite: lost }) => (lost ? ` The outputs of ${count(lost)} more were not finite.` : "");
 
 /** Right and wrong answers are shaded apart: on one scale the diagonal would wash out every mistake. */
 function confusionFigure(matrix, all, panel, selected, colours) {
@@ -37,9 +39,8 @@ function confusionFigure(matrix, all, panel, selected, colours) {
       return `${pair}<br><b>${count(amount)}</b> of ${count(totals[row])} (${percent(amount / (totals[row] || 1))})`;
     }),
     customdata: grid((_, row, column) => ({
-      target: classes[row],
-      prediction: classes[column] ?? null,
-      name: column in names ? `${names[row]} predicted as ${names[column]}` : `Hardest samples of ${names[row]}`,
+      name: `${names[row]} predicted as ${names[column] ?? "a class not shown"}`,
+      query: { target: classes[row], ...(column in names ? { prediction: classes[column] } : { others: true }) },
     })),
     texttemplate: "%{text}",
     textfont: { color: colours.ink, size: classes.length > 12 ? 10 : 12 },
@@ -61,10 +62,8 @@ function confusionFigure(matrix, all, panel, selected, colours) {
   };
   const worst = Math.max(...all.filter((each) => each.counts).flatMap(mistakes)) || 1;
   // Many long names would stand upright and crowd the matrix out, so the columns then go by class number.
-  const byNumber = names.join("").length > ROOM_FOR_NAMES;
-  const labels = names.map(
-    (name, place) => literal(clipped(name, 26)) + (byNumber ? `  <b>${classes[place]}</b>` : ""),
-  );
+  const byNumber = matrix.labels.join("").length > ROOM_FOR_NAMES;
+  const labels = matrix.labels.map((name, place) => literal(name) + (byNumber ? `  <b>${classes[place]}</b>` : ""));
   const axis = {
     tickfont: { size: classes.length > 12 ? 11 : 12 },
     tickvals: columnNames.map((_, place) => place),
@@ -73,7 +72,8 @@ function confusionFigure(matrix, all, panel, selected, colours) {
     mirror: true,
     linecolor: colours.line,
   };
-  const [row, column] = [classes.indexOf(selected?.target), classes.indexOf(selected?.prediction)];
+  const row = classes.indexOf(selected?.target);
+  const column = selected?.others ? classes.length : classes.indexOf(selected?.prediction);
   const outline = {
     type: "rect",
     x0: column - 0.5,
@@ -83,7 +83,11 @@ function confusionFigure(matrix, all, panel, selected, colours) {
     line: { color: colours.ink, width: 2 },
   };
   const layout = {
-    xaxis: { ...axis, title: axisTitle("Prediction"), ticktext: [...(byNumber ? classes.map(String) : labels), ...other] },
+    xaxis: {
+      ...axis,
+      title: axisTitle("Prediction"),
+      ticktext: [...(byNumber ? classes.map(String) : labels), ...other],
+    },
     yaxis: { ...axis, ticktext: labels, title: axisTitle("Target"), autorange: "reversed" },
     shapes: row >= 0 && column >= 0 ? [outline] : [],
     uirevision: `${panel.phase} ${classes}`,
@@ -92,11 +96,12 @@ function confusionFigure(matrix, all, panel, selected, colours) {
     matrix.class_count > classes.length
       ? ` The ${classes.length} most confused of ${count(matrix.class_count)} classes.`
       : "";
-  const caption = `${count(matrix.wrong)} of ${count(matrix.total)} wrong (${percent(matrix.wrong / matrix.total, 2)}).${subset} Click a cell to see its samples.`;
+  const caption = `${count(matrix.wrong)} of ${count(matrix.total)} wrong (${percent(matrix.wrong / matrix.total, 2)}).${lostOutputs(matrix)}${subset} Click a cell to see its samples.`;
   return { data: [layer(true, colours.good, 1), layer(false, colours.bad, worst)], layout, caption };
 }
 
-function scatterFigure({ samples, total }, all, panel, output, colours) {
+function scatterFigure(answer, all, panel, output, colours) {
+  const { samples, total } = answer;
   const value = (item) => (Array.isArray(item) ? item[output] : item);
   const spread = (points, key) => points.map((sample) => value(sample[key])).filter((item) => typeof item === "number");
   const bounds = (values) => [
@@ -139,7 +144,31 @@ function scatterFigure({ samples, total }, all, panel, output, colours) {
   return {
     data: [ideal, points],
     layout,
-    caption: `Dotted: a perfect prediction.${thinned} Click a point to see its sample.`,
+    caption: `Dotted: a perfect prediction.${thinned}${lostOutputs(answer)} ${pointHint()}`,
+  };
+}
+
+function pictureFigure({ picture, drawn_at: when }) {
+  const hidden = { visible: false, fixedrange: true };
+  const place = {
+    xref: "paper",
+    yref: "paper",
+    x: 0.5,
+    y: 0.5,
+    xanchor: "center",
+    yanchor: "middle",
+    sizex: 1,
+    sizey: 1,
+  };
+  return {
+    data: [],
+    layout: {
+      xaxis: hidden,
+      yaxis: hidden,
+      images: [{ source: picture, ...place }],
+      margin: { l: 0, r: 0, t: 0, b: 0 },
+    },
+    caption: `There are too many outputs to store each. The logger drew this at ${when}.`,
   };
 }
 
@@ -149,7 +178,7 @@ function mistakeTables({ pairs, worst_classes: worst }, choose) {
     {
       title: "Commonest mistakes",
       cell: ({ target, prediction, target_name: from, prediction_name: to }) =>
-        choice(`${from} → ${to}`, { target, prediction, name: `${from} predicted as ${to}` }),
+        choice(`${from} → ${to}`, { query: { target, prediction }, name: `${from} predicted as ${to}` }),
     },
     { title: "Samples", numeric: true, cell: (pair) => count(pair.count) },
     { title: "Of the class", numeric: true, cell: (pair) => percent(pair.share) },
@@ -157,8 +186,7 @@ function mistakeTables({ pairs, worst_classes: worst }, choose) {
   const classColumns = [
     {
       title: "Hardest classes",
-      cell: ({ target, target_name: name }) =>
-        choice(name, { target, prediction: null, name: `Hardest samples of ${name}` }),
+      cell: ({ target, target_name: name }) => choice(name, { query: { target }, name: `Hardest samples of ${name}` }),
     },
     { title: "Wrong", numeric: true, cell: (row) => `${count(row.wrong)} of ${count(row.count)}` },
     { title: "Error", numeric: true, cell: (row) => percent(row.error) },
@@ -173,36 +201,29 @@ export function predictionsView() {
   const gallery = new Gallery();
   const rested = resting();
   let shown = [];
-  const choose = (changes) => {
-    change(changes);
+  const panelOf = (run) => shown.find((panel) => panel.run === run);
+  const choose = ({ run, phase, epoch }, { name, query }) => {
+    // Which classes count as "other" changes with the epoch.
+    const tie = query.others && { epoch };
+    change({ focus: run, ...tie, selection: selection(name, query, { run, phase, ...tie }) });
     gallery.reveal();
   };
   const chartsFor = keyed((run) => {
     const plotly_click = ({ points: [{ customdata, data }] }) => {
-      if (data.type === "heatmap") choose({ focus: run, cell: customdata });
-      else
-        openSample(
-          customdata.id,
-          sampleFacts(customdata),
-          originOf(
-            shown.find((panel) => panel.run === run),
-            shown,
-          ),
-        );
+      if (data.type === "heatmap") choose(panelOf(run), customdata);
+      else openSample(customdata.id, sampleFacts(customdata), originOf(panelOf(run), shown));
     };
     const chart = new Chart({ plotly_click });
     chart.element.classList.add("tall");
     return chart;
   });
 
-  function draw(panels, focus) {
+  function draw(panels, focus, cell) {
     shown = panels;
     const { page } = state.predictions;
-    const cell = focus.kind === "classes" ? state.predictions.cell : null;
     const runs = panels.map((panel) => panel.run);
-    const like = panels.find((panel) => panel.kind === "classes")?.run;
     const outputOf = (panel) => (state.predictions.output < panel.outputs ? state.predictions.output : 0);
-    const answers = panels.map((panel) => askAbout(panel, "predictions", { epoch: panel.epoch, like }));
+    const answers = panels.map((panel) => askAbout(panel, "predictions", { epoch: panel.epoch }));
     const all = Promise.all(answers.map((answer) => answer.catch(() => false)));
     const charts = chartsFor(runs);
     fill(
@@ -211,14 +232,16 @@ export function predictionsView() {
     );
     charts.forEach((chart, i) => {
       const panel = panels[i];
-      const selected = panel === focus ? cell : null;
+      const selected = panel === focus ? cell?.query : null;
       const output = outputOf(panel);
       const outputs = Array.from({ length: panel.outputs }, (_, place) => [place, `Output ${place}`]);
       const controls = outputs.length > 1 && menu("Output", outputs, output, (value) => change({ output: value }));
-      const figure = ([own, ...everyRun], colours) =>
-        own.counts
+      const figure = ([own, ...everyRun], colours) => {
+        if (own.picture) return pictureFigure(own);
+        return own.counts
           ? confusionFigure(own, everyRun, panel, selected, colours)
           : scatterFigure(own, everyRun, panel, output, colours);
+      };
       chart.label(panelTitle(panel), { mark: swatch(runColour(panel.run)), controls });
       chart.show(
         Promise.all([answers[i], all]).then((both) => both.flat()),
@@ -228,22 +251,17 @@ export function predictionsView() {
     });
     gallery.show({
       title: cell?.name ?? "Worst predictions",
-      controls: [focusSwitch(panels, focus, change), cell && button("Clear selection", () => change({ cell: null }))],
-      pending: askAbout(focus, "samples", {
-        epoch: focus.epoch,
-        target: cell?.target,
-        prediction: cell?.prediction,
-        page,
-      }),
+      controls: [focusSwitch(panels, focus, change), clearButton(cell, change)],
+      pending: askAbout(focus, "samples", { ...cell?.query, epoch: focus.epoch, page }),
       origin: originOf(focus, panels),
       epoch: focus.epoch,
       turn: (next) => change({ page: next }),
     });
     const mistakes =
       focus.kind === "classes" && rested().then(() => askAbout(focus, "mistakes", { epoch: focus.epoch }));
-    tables.show(mistakes, (found) => found && mistakeTables(found, (value) => choose({ cell: value })));
+    tables.show(mistakes, (found) => found && mistakeTables(found, (value) => choose(focus, value)));
   }
 
   const content = [row, gallery.element, tables.element];
-  return sideBySideView("predictions", { preferredPhase: "val", cleared: { cell: null }, content, draw });
+  return sideBySideView("predictions", { preferredPhase: "val", content, draw });
 }

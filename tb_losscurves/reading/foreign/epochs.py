@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tb_losscurves.analysis.stretches import stretch_starts
 from tb_losscurves.format.spellings import EPOCH, TEST, TRAIN, VAL, phase_role, words
+from tb_losscurves.reading.stretches import stretch_starts
 
 _LONGEST_VALIDATION_GAP = 5
 _MOST_INFERRED_EPOCHS = 10_000
@@ -40,7 +40,7 @@ def epochs_of_other_tools(series: Sequence[Series], counter: np.ndarray | None) 
             _by_counter(one.points, steps, np.where(np.isfinite(epochs), epochs, np.nan)) for one in series
         ]
 
-    clocks = [one.points for one in series if _steps_are_epochs(one) and not _comes_in_bursts(one, series)]
+    clocks = [one.points for one in series if steps_are_epochs(one) and not _comes_in_bursts(one, series)]
     if not clocks:
         return [_unknown(one.points) for one in series]
     clock = max(clocks, key=lambda points: points["step"][-1])
@@ -59,7 +59,7 @@ def _by_counter(points: np.ndarray, steps: np.ndarray, epochs: np.ndarray) -> np
     return _unknown(points)
 
 
-def _steps_are_epochs(series: Series) -> bool:
+def steps_are_epochs(series: Series) -> bool:
     """Validation at every step or every few means that steps are epochs. So does Keras's `epoch_` prefix."""
     steps = series.points["step"]
     says_epoch = EPOCH in words(series.tag)

@@ -24,15 +24,15 @@ def noise(levels: np.ndarray) -> float:
 
 
 class Trend:
-    """The finite points of a curve that has some.
+    """The finite points of a curve, from its first that is not zero.
 
     A level is the logarithm of a loss, so a difference of levels is a relative change at any scale. Losses
     that go negative are first shifted up. Long curves are cut into blocks, each standing for its median.
     """
 
     def __init__(self, curve: Curve) -> None:
-        self.curve = curve
-        self._indices = np.flatnonzero(np.isfinite(curve.values))
+        self.curve, is_finite = curve, np.isfinite(curve.values)
+        self._indices = np.flatnonzero(is_finite & np.logical_or.accumulate(is_finite & (curve.values != 0)))
         self.values = np.clip(curve.values[self._indices], -1e150, 1e150)
         lowest, typical = float(self.values.min()), abs(median(self.values))
         self._shift = -lowest + max(typical, float(self.values[0]) - lowest) if lowest < 0 else 0.0
@@ -70,6 +70,20 @@ class Trend:
 
     def value(self, level: float) -> float:
         return math.exp(level) - self._shift
+
+    def quote(self, level: float, since_block: int = 0) -> float:
+        """The value nearest to a level that the curve really had."""
+        first = self.first_index_of(since_block)
+        return float(self.curve.values[self._indices[first + np.abs(self.levels[first:] - level).argmin()]])
+
+    def quote_end(self, level: float, before: float) -> float:
+        """The last value, unless noise has taken it half way back to the level from before."""
+        if (
+            abs(self.levels[-1] - level) <= abs(before - level) / 2
+            or (self.levels[-1] - level) * (level - before) > 0
+        ):
+            return float(self.curve.values[self._indices[-1]])
+        return self.quote(level, len(self.blocks) * 3 // 4)
 
     def point(self, index: int) -> Point:
         return self.curve.point(int(self._indices[index]))

@@ -11,6 +11,7 @@ from posixpath import basename, dirname
 from typing import Any, NamedTuple
 
 from tb_losscurves.format.spellings import TEST, TRAIN, VAL, meaning, phase_role, without_phase
+from tb_losscurves.reading.foreign.conventions import CUSTOM_SCALARS_FOLDER, NAMED_EVALUATION_PREFIX
 
 
 class FolderFacts(NamedTuple):
@@ -99,7 +100,7 @@ def _phase_folders(
         if part.phase and _fits(part.phase, facts):
             candidates[run].append(part)
 
-    siblings = Counter(dirname(path) for path in folders if basename(path) != "metrics")
+    siblings = Counter(dirname(path) for path in folders if basename(path) != CUSTOM_SCALARS_FOLDER)
     for run, parts in candidates.items():
         phases = {part.phase for part in parts}
         are_children = all(dirname(part.folder) == run for part in parts)
@@ -110,13 +111,13 @@ def _phase_folders(
         )
         if is_whole or (are_children and (run in folders or is_alone)):
             yield from ((run, part) for part in parts)
-            if f"{run}/metrics" in unplaced:  # where Keras's guide puts custom scalars
-                yield run, Part(f"{run}/metrics", label="metrics")
+            if (custom := f"{run}/{CUSTOM_SCALARS_FOLDER}") in unplaced:
+                yield run, Part(custom, label=CUSTOM_SCALARS_FOLDER)
 
 
 def _without_phase_folder(path: str, folders: Mapping[str, FolderFacts], root: str) -> tuple[str, Part]:
     parent, name = dirname(path), basename(path)
-    if parent in folders and name.startswith("eval_"):  # an estimator's named evaluation
+    if parent in folders and name.startswith(NAMED_EVALUATION_PREFIX):
         return parent, Part(path, without_phase(name)[1], name)
     names = path[len(root) + 1 :].split("/")
     for index in reversed(range(len(names))):

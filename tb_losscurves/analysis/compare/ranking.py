@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tb_losscurves.analysis.curve import Curve
+from tb_losscurves.analysis.axes import Axis, Placed
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.format.monitor import Mode, known_mode, resolve_mode
 from tb_losscurves.format.spellings import ACCURACY, TRAIN, VAL, meaning, words
-from tb_losscurves.format.tags import BY_STEP, LOSS, TOP1_ERROR
+from tb_losscurves.format.tags import LOSS, TOP1_ERROR
+from tb_losscurves.reading.foreign.conventions import HEADLINE_WORDS, SPREAD_WORDS
 
 
 class Ranking(NamedTuple):
@@ -19,22 +20,17 @@ class Ranking(NamedTuple):
     mode: Mode
     note: str  # a sentence that says what the order is, and why
 
-    def best_row(self, run: Run, curve: Curve) -> int | None:
-        """Which point of another of the run's curves was logged with its best value."""
-        ranked = run.find(self.metric, self.phase)
-        if ranked is not None and ranked.every_pass is not None and curve.tag.startswith(BY_STEP):
-            ranked = ranked.every_pass
-        if ranked is None or not np.isfinite(ranked.values[best := ranked.best_index(self.mode)]):
+    def best_row(self, run: Run, other: Placed, axis: Axis) -> int | None:
+        """Which point of one of the run's curves was logged with its best value."""
+        if (ranked := run.placed(self.metric, self.phase, axis, is_finest=False)) is None:
             return None
-        if curve.steps is ranked.steps:
-            return best
-        rows = np.flatnonzero(curve.steps == ranked.steps[best])
+        best = ranked.curve.best_index(self.mode)
+        if not np.isfinite(ranked.curve.values[best]) or not len(
+            rows := np.flatnonzero(other.x == ranked.x[best])
+        ):
+            return None
         # Where the step repeats, the time tells.
-        return (
-            int(rows[np.abs(curve.wall_times[rows] - ranked.wall_times[best]).argmin()])
-            if len(rows)
-            else None
-        )
+        return int(rows[np.abs(other.curve.wall_times[rows] - ranked.curve.wall_times[best]).argmin()])
 
 
 def choose_ranking(
@@ -47,11 +43,11 @@ def choose_ranking(
         ranking = _explained(runs, its_metric, its_phase, mode or its_mode, is_default=False)
         if any(run.find(its_metric, its_phase) for run in runs):
             return ranking
-    phases = (
-        [phase] if phase is not None else [VAL, TRAIN, *sorted({p for run in runs for _, p in run.series})]
-    )
-    for candidate in phases:
-        name = _usual_name(metric) or _best_covered_metric(runs, candidate)
+    others = sorted({p for run in runs for _, p in run.series})
+    phases = [phase] if phase is not None else [VAL, "", TRAIN, *others]
+    for place, candidate in enumerate(phases):
+        # Without a phase, a score is likely to be of validation, as mmengine's is, and a loss of training.
+        name = _usual_name(metric) or _best_covered_metric(runs, candidate, only_scores=place == 1)
         if name and any(run.find(name, candidate) for run in runs):
             return _explained(runs, name, candidate, mode, is_default=metric is None and phase is None)
     if metric is None and phase is None:
@@ -71,26 +67,36 @@ def _usual_name(metric: str | None) -> str | None:
     return spelled.metric if not spelled.phase and not spelled.cost else metric
 
 
-def _best_covered_metric(runs: Collection[Run], phase: str) -> str | None:
-    coverage = Counter(
-        metric for run in runs for metric, its_phase in run.series if its_phase == run.resolve_phase(phase)
-    )
+def _best_covered_metric(runs: Collection[Run], phase: str, only_scores: bool) -> str | None:
+    curves = [
+        curve for run in runs for curve in run.series.values() if curve.phase == run.resolve_phase(phase)
+    ]
+    coverage, points = Counter(curve.metric for curve in curves), Counter[str]()
+    for curve in curves:
+        points[curve.metric] += len(curve.steps)
     if coverage[TOP1_ERROR] and coverage[ACCURACY]:
         coverage[TOP1_ERROR] = sum(run.find(TOP1_ERROR, phase) is not None for run in runs)
 
     def merit(metric: str) -> tuple:
         spelled = words(metric)
-        # Of detection's scores, mAP over all thresholds is the one that people report.
-        preferences = (
-            metric == LOSS,
-            metric == ACCURACY,
-            metric == TOP1_ERROR,
-            "map" in spelled,
-            "95" in spelled,
+        usual = [metric == name for name in (LOSS, ACCURACY, TOP1_ERROR)]
+        headline = [word in spelled for word in HEADLINE_WORDS]
+        # What is logged at every batch is measured on the training data.
+        order = [*headline, -points[metric], *usual] if only_scores else [*usual, *headline]
+        return (
+            SPREAD_WORDS.isdisjoint(spelled),
+            coverage[metric],
+            *order,
+            known_mode(metric) == "max",
+            -len(spelled),
         )
-        return coverage[metric], *preferences, known_mode(metric) == "max", -len(spelled)
 
-    return max(sorted(filter(known_mode, coverage)), key=merit, default=None)
+    known = [
+        name
+        for name in coverage
+        if known_mode(name) and not (only_scores and known_mode(name) == "min" and name != TOP1_ERROR)
+    ]
+    return max(sorted(known), key=merit, default=None)
 
 
 def _explained(runs: Collection[Run], metric: str, phase: str, mode: str | None, is_default: bool) -> Ranking:

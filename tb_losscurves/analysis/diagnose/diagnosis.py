@@ -5,16 +5,23 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from tb_losscurves.analysis import symptoms
 from tb_losscurves.analysis.curve import Curve, Point
-from tb_losscurves.analysis.findings import SEVERITY_OF_KIND, Finding, finding
-from tb_losscurves.analysis.naming import Name
-from tb_losscurves.analysis.trend import Trend
+from tb_losscurves.analysis.diagnose import symptoms
+from tb_losscurves.analysis.diagnose.context import (
+    explained,
+    rate_has_decayed,
+    reward_climbs,
+    validation_losses,
+)
+from tb_losscurves.analysis.diagnose.findings import SEVERITY_OF_KIND, Finding, finding
+from tb_losscurves.analysis.diagnose.trend import Trend
 from tb_losscurves.format.journal import Journal
 from tb_losscurves.format.spellings import words
 from tb_losscurves.format.tags import LOSS, STEP_LOSS, term
+from tb_losscurves.reading.foreign.naming import Name
 
 _ORDER = list(SEVERITY_OF_KIND)
+_OF_A_FALLING_LOSS = ("divergence", "not_learning", "spike", "plateau", "still_improving")
 
 
 def loss_metrics(curves: Mapping[Name, Curve]) -> list[str]:
@@ -29,26 +36,44 @@ def loss_metrics(curves: Mapping[Name, Curve]) -> list[str]:
 def diagnose(curves: Mapping[Name, Curve], train: str, val: str, journal: Journal) -> list[Finding]:
     """Findings, most serious first."""
     metrics = loss_metrics(curves)
-    losses = [curve for curve in curves.values() if curve.metric in metrics]
-    found = [symptoms.non_finite(curve) for curve in losses]
-    for metric in metrics:
+    named = [curve for curve in validation_losses(curves, train) if not curve.tag.startswith("mean of ")]
+    losses = list(
+        {
+            curve.tag: curve for curve in [*(c for c in curves.values() if c.metric in metrics), *named]
+        }.values()
+    )
+    found = [explained(each, curve, curves) for curve in losses if (each := symptoms.non_finite(curve))]
+    rows = list(journal.by_phase[train][[0, -1]]) if train in journal.by_phase else []
+    # One optimizer's loss, such as a discriminator's, may rise or stall by design.
+    for metric in () if rows and journal.detail(rows[-1], "rivals") else metrics:
         trends = [_trend(curves.get((metric, phase))) for phase in (train, val)]
         if metric == LOSS and (held := curves.get((LOSS, val))) is not None and held.holds and trends[0]:
             trends[0] = _trend(_same_terms(curves, train, held.holds)) or trends[0]
         if metric == LOSS and not any(trends):
             trends[0] = _trend(losses[0])
-        # One part of a loss, such as a discriminator's, may rise or stall by design.
-        rows = list(journal.by_phase[train][[0, -1]]) if train in journal.by_phase else []
-        if rows and journal.detail(rows[-1], "rivals"):
-            continue
         if metric == LOSS or len(metrics) == 1 or all(trends):
-            classes = journal.entry(rows[0]).classes if rows else None
-            found += _shapes(trends[0], trends[1], classes)
+            shapes = _shapes(trends[0], trends[1], journal.entry(rows[0]).classes if rows else None)
+            found += [
+                explained(each, curves.get((metric, each.phase), losses[0]), curves)
+                for each in shapes
+                if each
+            ]
+        if (
+            metric == LOSS
+            and trends[0]
+            and not any(each.kind in ("divergence", "overfitting") for each in found)
+        ):
+            others = filter(None, (_trend(curve) for curve in named if curve is not curves.get((LOSS, val))))
+            found += filter(None, [symptoms.overfitting(trends[0], other) for other in others])
+    unfitting = (
+        _OF_A_FALLING_LOSS if reward_climbs(curves) else ("still_improving",) * rate_has_decayed(curves)
+    )
+    found = [each for each in found if each.kind not in unfitting]
     found += [*_partial_passes(journal), *_incomplete_curves(curves)]
     if not all(math.isfinite(curve.values[-1]) for curve in losses):
         # A run that ends in NaN is not "still improving", whatever it did before.
-        found = [each for each in found if each and each.severity != "note"]
-    return sorted(filter(None, found), key=lambda each: (_ORDER.index(each.kind), each.step))
+        found = [each for each in found if each.severity != "note"]
+    return sorted(found, key=lambda each: (_ORDER.index(each.kind), each.step))
 
 
 def _same_terms(curves: Mapping[Name, Curve], train: str, holds: Mapping[str, float]) -> Curve | None:
@@ -61,7 +86,8 @@ def _same_terms(curves: Mapping[Name, Curve], train: str, holds: Mapping[str, fl
 
 
 def _trend(curve: Curve | None) -> Trend | None:
-    return Trend(curve) if curve and np.isfinite(curve.values).any() else None
+    """A term that is switched off is zero throughout, and one that is phased in begins so."""
+    return Trend(curve) if curve and (np.isfinite(curve.values) & (curve.values != 0)).any() else None
 
 
 def _shapes(train: Trend | None, val: Trend | None, classes: int | None) -> list[Finding | None]:

@@ -8,17 +8,17 @@ from typing import Any
 
 from tb_losscurves.format.folder import FormatError, RunFolder
 from tb_losscurves.format.hparams import MAX_DEPTH, MAX_HPARAMS
+from tb_losscurves.reading.foreign.conventions import TRAINER_ARGUMENTS
 
 MAX_SETTINGS_BYTES = 2**20
 _EXPONENT_NUMBER = re.compile(r"[-+]?[0-9]+[eE][-+]?[0-9]+$")
 
 _SESSION_START = "_hparams_/session_start_info"
-_TRAINER_ARGUMENTS = "args/text_summary"
-HPARAMS_TAGS = {_SESSION_START, _TRAINER_ARGUMENTS}
+HPARAMS_TAGS = {_SESSION_START, TRAINER_ARGUMENTS}
 
 
 def hparams_in_summary(value: Any) -> dict[str, Any]:
-    if value.tag == _TRAINER_ARGUMENTS:
+    if value.tag == TRAINER_ARGUMENTS:
         try:
             return _flat(json.loads(b"".join(value.tensor.string_val)))
         except (ValueError, RecursionError):

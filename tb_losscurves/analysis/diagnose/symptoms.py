@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 from tb_losscurves.analysis.curve import Curve
-from tb_losscurves.analysis.findings import Finding, finding
-from tb_losscurves.analysis.trend import Trend, median, noise
+from tb_losscurves.analysis.diagnose.findings import Finding, finding
+from tb_losscurves.analysis.diagnose.trend import Trend, median, noise
 
 _SPIKES_EXAMINED = 10
 _SPIKE_CONTEXT = 25
@@ -59,7 +59,7 @@ def divergence(trend: Trend) -> Finding | None:
     return finding(
         "divergence",
         onset,
-        f"The {_title(trend.curve)} climbed from {trend.value(best):.4g} to {trend.value(end):.4g}, starting "
+        f"The {_title(trend.curve)} climbed from {trend.quote(best):.4g} to {trend.quote_end(end, best):.4g}, starting "
         f"at {onset.place}. Lower the learning rate, add warm-up or clip gradients, and restart from an "
         "earlier checkpoint.",
     )
@@ -79,7 +79,7 @@ def not_learning(train: Trend, val: Trend | None, classes: int | None) -> Findin
     return finding(
         "not_learning",
         first,
-        f"The {_title(train.curve)} went from {train.value(train.start):.4g} to {end:.4g} by "
+        f"The {_title(train.curve)} went from {first.value:.4g} at {first.place} to {train.point(-1).value:.4g} at "
         f"{train.point(-1).place}{remark}. Check that optimizer.step() runs on the right parameters and "
         "that labels match inputs, try other learning rates, and try to overfit one batch.",
     )
@@ -105,12 +105,13 @@ def overfitting(train: Trend, val: Trend) -> Finding | None:
     since = train.block_at(onset.step / (int(val.curve.steps[-1]) or 1))
     if since == len(train.blocks) - 1 or train.smooth[since] - train.end(since) < max(0.02, train.noise):
         return None
+    then = train.smooth[since]
     return finding(
         "overfitting",
         onset,
-        f"The {_title(val.curve)} was lowest at {onset.place} ({onset.value:.4g}) and has risen to about "
-        f"{val.value(end):.4g}, while the {_title(train.curve)} fell from {train.value(train.smooth[since]):.4g} "
-        f"to {train.value(train.end(since)):.4g}. Stop at {onset.place}, or add data, augmentation, weight "
+        f"The {_title(val.curve)} was lowest at {onset.place} ({onset.value:.4g}) and has risen to "
+        f"{val.quote_end(end, best):.4g}, while the {_title(train.curve)} fell from {train.quote(then):.4g} "
+        f"to {train.quote_end(train.end(since), then):.4g}. Stop at {onset.place}, or add data, augmentation, weight "
         "decay or dropout.",
     )
 
@@ -145,7 +146,7 @@ def spike(trend: Trend, least_ratio: float) -> Finding | None:
     return finding(
         "spike",
         peak,
-        f"The {_title(trend.curve)} jumped from about {trend.value(spikes[worst]):.4g} to {peak.value:.4g} at "
+        f"The {_title(trend.curve)} jumped from {trend.quote(spikes[worst]):.4g} to {peak.value:.4g} at "
         f"{peak.place}, then fell back.{others} Look at the batches there, clip gradients, or lower the "
         "learning rate.",
     )
@@ -178,7 +179,7 @@ def plateau(train: Trend, val: Trend | None) -> Finding | None:
     return finding(
         "plateau",
         onset,
-        f"The {_title(train.curve)} has stayed near {train.value(end):.4g} from {onset.place} to "
+        f"The {_title(train.curve)} has stayed near {train.quote(end, arrived):.4g} from {onset.place} to "
         f"{train.point(-1).place}. If that is good enough, stop earlier. If not, check the learning rate "
         "schedule, or try a larger model.",
     )
@@ -206,7 +207,8 @@ def still_improving(trend: Trend, is_held_out: bool) -> Finding | None:
     return finding(
         "still_improving",
         last,
-        f"The {_title(trend.curve)} is still falling, from {trend.value(earlier):.4g} to {trend.value(now):.4g} "
+        f"The {_title(trend.curve)} is still falling, from {trend.quote(earlier):.4g} to "
+        f"{trend.quote_end(now, earlier):.4g} "
         f"between {trend.point(trend.first_index_of(len(trend.blocks) - back - 1)).place} and {last.place}. "
         + (
             "Train for longer."

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 from tb_losscurves.format.spellings import TRAIN, VAL, Meaning, meaning, without_phase
 from tb_losscurves.format.tags import LOSS
-from tb_losscurves.reading.event_layout import Part
+from tb_losscurves.reading.foreign.conventions import VALIDATION_PREFIXES
+from tb_losscurves.reading.foreign.layout import Part
 
 Name = tuple[str, str]
 TagNames = Mapping[str, str | Name]
 
-# Ultralytics computes its `metrics/` on the validation set, and these tags give it away.
-_ULTRALYTICS_TAGS = {"lr/pg0", "x/lr0", "train/box_loss", "metrics/accuracy_top1"}
 _OVERRIDE_COST = -100
 
 
@@ -108,11 +107,12 @@ def _with_implied_phases(sources: Sequence[Source], claims: list[Meaning]) -> li
     """A bare `loss` is the train loss, and so is a bare `acc` beside `val_acc`."""
     named = {claim[:2] for claim in claims if claim.phase}
     held_out = {metric for metric, phase in named if phase != TRAIN}
-    is_ultralytics = any(source.tag in _ULTRALYTICS_TAGS for source in sources)
+    tags = {source.tag for source in sources}
+    prefixes = tuple(prefix for telling, prefix in VALIDATION_PREFIXES.items() if tags.intersection(telling))
     implied = []
     for source, claim in zip(sources, claims, strict=True):
         if not claim.phase and claim.cost != _OVERRIDE_COST:
-            if is_ultralytics and source.tag.startswith("metrics/"):
+            if source.tag.startswith(prefixes):
                 claim = claim._replace(phase=VAL)
             elif (claim.metric == LOSS or claim.metric in held_out) and (claim.metric, TRAIN) not in named:
                 claim = claim._replace(phase=TRAIN)

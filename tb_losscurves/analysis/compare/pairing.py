@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tb_losscurves.analysis.epoch_choice import choose_epoch
+from tb_losscurves.analysis.epoch_choice import ChosenEpoch, choose_epoch
 from tb_losscurves.analysis.run import Run
-from tb_losscurves.analysis.sameness import sameness
 from tb_losscurves.analysis.samples.matching import places_among
 from tb_losscurves.analysis.samples.records import Records, to_array
+from tb_losscurves.analysis.samples.sameness import sameness
 from tb_losscurves.format.identity import Sameness
 from tb_losscurves.format.record import Columns, take_rows
+from tb_losscurves.reading.sample_reader import SampleStore
 
 
 class Side(NamedTuple):
@@ -23,16 +24,20 @@ class Side(NamedTuple):
     chosen_on_itself: bool
     remarks: list[str]
     records: Records
+    step: int | None  # where it was chosen by that
 
     @property
     def size(self) -> int:
         return len(self.columns["id"])
 
 
-def read_side(run: Run, phase: str, choice: int | str) -> Side:
-    phase = run.resolve_phase(phase)
-    epoch, chosen_on_itself, remarks = choose_epoch(run, phase, choice)
-    records = Records(run.name, run.store, phase, epoch).require("id", "loss")
+def read_side(run: Run, phase: str, choice: int | str, step: int | None = None) -> Side:
+    """With a `step`, the pass that ended there."""
+    phase, store = run.resolve_phase(phase), run.store if step is None else run.store.by_pass()
+    epoch, chosen_on_itself, remarks = (
+        choose_epoch(run, phase, choice) if step is None else _at_step(run, store, phase, step)
+    )
+    records = Records(run.name, store, phase, epoch).require("id", "loss")
     table = records.one_epoch(["id", "loss", "weight", "target", "prediction", "wrong", "positions"])
     ids, entry = table["id"].combine_chunks(), records.entry
     columns = {"id": ids} | {name: to_array(table[name]) for name in table.column_names[1:]}
@@ -40,7 +45,7 @@ def read_side(run: Run, phase: str, choice: int | str) -> Side:
         columns["right"] = columns["target"] == columns["prediction"]
     elif entry.task == "multilabel" and records.has("wrong"):
         columns["right"] = columns["wrong"] == 0
-    if run.store.is_thinned(phase, epoch):
+    if store.is_thinned(phase, epoch):
         remarks.append(
             f"{run.name} stored {len(ids):,} of its {entry.count:,} samples, and only those count."
         )
@@ -51,13 +56,21 @@ def read_side(run: Run, phase: str, choice: int | str) -> Side:
         # Repeats are not independent, and would make the interval too narrow.
         columns = take_rows(columns, np.flatnonzero(is_last_visit))
         remarks.append(f"{run.name} saw some samples more than once in the epoch. One record of each counts.")
-    return Side(run, phase, epoch, columns, chosen_on_itself, remarks, records)
+    return Side(run, phase, epoch, columns, chosen_on_itself, remarks, records, step)
+
+
+def _at_step(run: Run, store: SampleStore, phase: str, step: int) -> ChosenEpoch:
+    Records(run.name, store, phase)
+    if not len(places := np.flatnonzero((steps := store.last_steps(phase)) == step)):
+        nearest = ", ".join(map(str, sorted(set(steps[np.abs(steps - step).argsort()[:3]].tolist()))))
+        raise ValueError(f"{run.name} stored no {phase} pass at step {step}. The nearest are at {nearest}.")
+    return ChosenEpoch(int(store.layout(phase).epoch[places[-1]]), False, [])
 
 
 def check_same_data(a: Side, b: Side) -> list[str]:
     """Raises where the runs' records show that an id names different samples. Gives any caveat."""
-    verdict = sameness(a.run.store, b.run.store, (a.phase, b.phase), (a.epoch, b.epoch))
-    is_old = any(side.run.store.span(side.phase, side.epoch).data is None for side in (a, b))
+    verdict = sameness(a.records.store, b.records.store, (a.phase, b.phase), (a.epoch, b.epoch))
+    is_old = any(side.records.store.span(side.phase, side.epoch).data is None for side in (a, b))
     if verdict is Sameness.DIFFERENT:
         why = (
             "one numbers a Subset's samples by their places in it"

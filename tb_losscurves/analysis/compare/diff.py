@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import bdtr, stdtr
 
-from tb_losscurves.analysis.groups import t_interval
+from tb_losscurves.analysis.compare.groups import t_interval
+from tb_losscurves.analysis.compare.pairing import Side, check_same_data, pair_samples, read_side
 from tb_losscurves.analysis.loading import Location, load_run
-from tb_losscurves.analysis.pairing import Side, check_same_data, pair_samples, read_side
 from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples import name_classes
 from tb_losscurves.analysis.samples.metadata import Metadata
@@ -52,7 +52,7 @@ class Diff:
     by_class: pd.DataFrame
     caveats: list[str]
     columns: Columns  # those of `samples`, as arrays
-    units: tuple[str, str]  # "epoch", or "pass" for a run without epochs
+    units: tuple[str, str]  # "epoch" or "step", or "pass" for a run without epochs
     has_one_loss: bool  # False where the loss functions differ, and the loss's statistics are NaN
     _records: tuple[Records, Records]
 
@@ -95,11 +95,14 @@ class Diff:
             text += f": {verdict}, {self.loss_delta:+.3g} with a 95% interval of {low:+.3g} to {high:+.3g}"
         text += "."
         if self.error_a is not None:
+            # The curve of a multi-label run counts labels.
+            error = "error" if "target" in self.columns else "share of samples with any label wrong"
+            p = "p < 0.0001" if self.p_value < 1e-4 else f"p = {self.p_value:.2g}"
             verdict = "more than" if self.p_value < _SIGNIFICANCE else "within what"
             text += (
                 f" {self.b} fixes {len(self.fixed):,} samples and breaks {len(self.broken):,}, taking the "
-                f"error from {self.error_a:.2%} to {self.error_b:.2%}. That change is {verdict} chance would "
-                f"explain (exact McNemar p = {self.p_value:.2g})."
+                f"{error} from {self.error_a:.2%} to {self.error_b:.2%}. That change is {verdict} chance would "
+                f"explain (exact McNemar {p})."
             )
         return text
 
@@ -113,19 +116,21 @@ def diff(
     phase: str = VAL,
     epoch: EpochChoice | tuple[EpochChoice, EpochChoice] = "best",
     *,
+    step: int | tuple[int | None, int | None] | None = None,
     assume_same: bool = False,
 ) -> Diff:
-    """Compare two runs on the same samples, at each one's best or last epoch, or at numbered ones.
+    """Compare two runs on the same samples, at each one's best or last epoch, or at numbered epochs or steps.
 
     Raises ValueError if a run has no sample ids, or if the two saw different data. Where their loss functions
     differ, only their errors are compared. `assume_same` passes over the stored evidence of both.
     """
     runs = _two_runs(a, b)
     choices = epoch if isinstance(epoch, tuple | list) else (epoch, epoch)
-    one, other = (read_side(run, phase, choice) for run, choice in zip(runs, choices, strict=True))
+    steps = step if isinstance(step, tuple | list) else (step, step)
+    one, other = (read_side(runs[side], phase, choices[side], steps[side]) for side in (0, 1))
     samples = pair_samples(one, other)
     doubts = [] if assume_same else check_same_data(one, other)
-    criteria = [side.run.store.span(side.phase, side.epoch).criterion for side in (one, other)]
+    criteria = [side.records.store.span(side.phase, side.epoch).criterion for side in (one, other)]
     has_one_loss = assume_same or not losses_differ(*criteria)
     if not has_one_loss:
         doubts.append(
@@ -152,8 +157,8 @@ def diff(
         a=one.run.name,
         b=other.run.name,
         phase=one.phase,
-        epoch_a=one.epoch,
-        epoch_b=other.epoch,
+        epoch_a=one.epoch if one.step is None else one.step,
+        epoch_b=other.epoch if other.step is None else other.step,
         count=count,
         loss_a=loss_a,
         loss_b=loss_b,
@@ -167,11 +172,15 @@ def diff(
         broken=broken,
         by_class=_by_class(samples, one.run.class_names or other.run.class_names, has_one_loss),
         columns=samples,
-        units=(one.run.store.unit(one.phase), other.run.store.unit(other.phase)),
+        units=(_unit(one), _unit(other)),
         caveats=doubts + _caveats(one, other, samples),
         has_one_loss=has_one_loss,
         _records=(one.records, other.records),
     )
+
+
+def _unit(side: Side) -> str:
+    return side.run.store.unit(side.phase) if side.step is None else "step"
 
 
 def _ids_where(samples: Columns, mask: np.ndarray) -> list[Any]:

@@ -1,0 +1,1 @@
+"""Which run is better: experiments, rankings, groups of seeds, and two runs sample by sample."""

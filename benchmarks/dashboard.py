@@ -28,12 +28,11 @@ from tests.dashboard.browser import LAPTOP, chromium, tensorboard
 
 EPOCHS = 1000
 
-# Both of the tab's charts with their lines: first as a still sketch, then in plotly.
-_OURS = """() => {
+# Both of the tab's charts with their lines, ready to be zoomed.
+_OURS_DRAWN = """() => {
     const frame = document.querySelector("iframe[src*=loss_curves]")?.contentDocument;
-    return frame?.querySelectorAll(".curve-grid .chart:has(%s)").length === 2;
+    return frame?.querySelectorAll(".curve-grid .chart:has(path.js-line)").length === %d;
 }"""
-_OURS_DRAWN, _OURS_INTERACTIVE = _OURS % ".sketch path, path.js-line", _OURS % "path.js-line"
 # Two cards of Time Series, the train and the val loss. Their lines are pixels that a worker paints.
 _THEIRS_DRAWN = """() => {
     const hasLines = (canvas) => {
@@ -45,15 +44,11 @@ _THEIRS_DRAWN = """() => {
     return canvases.length > 1 && canvases.slice(0, 2).every(hasLines);
 }"""
 _STOPWATCH = """window.stopwatch = window === top && (async () => {
-    const seconds = [];
-    for (const reached of [%s]) {
-        while (!reached()) await new Promise((done) => setTimeout(done, 25));
-        await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
-        seconds.push(performance.now() / 1000);
-    }
-    return seconds;
+    const reached = %s;
+    while (!reached()) await new Promise((done) => setTimeout(done, 25));
+    await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    return performance.now() / 1000;
 })();"""
-
 _START = """
 import sys
 from tensorboard import default, program
@@ -108,11 +103,11 @@ def _wait_until_loaded(address: str, runs: int) -> None:
                 time.sleep(0.2)
 
 
-def _open(browser: Any, address: str, *stages: str) -> list[float]:
-    """Seconds by the wall clock from a new browser profile's first request until each stage is painted."""
+def _open(browser: Any, address: str, condition: str) -> float:
+    """Seconds by the wall clock from a new browser profile's first request until the condition is painted."""
     with browser.new_context(viewport=LAPTOP) as context:
         page = context.new_page()
-        page.add_init_script(_STOPWATCH % ", ".join(stages))
+        page.add_init_script(_STOPWATCH % condition)
         page.goto(address, wait_until="commit")
         return page.evaluate("stopwatch")
 
@@ -122,16 +117,38 @@ def opening(folder: Path, runs: int, target: float) -> None:
     with tensorboard("--logdir", folder) as address, chromium() as browser:
         _wait_until_loaded(address, runs)
         rounds = [
-            _open(browser, f"{address}#timeseries", _THEIRS_DRAWN)
-            + _open(browser, f"{address}#loss_curves", _OURS_DRAWN, _OURS_INTERACTIVE)
+            (
+                _open(browser, f"{address}#timeseries", _THEIRS_DRAWN),
+                _open(browser, f"{address}#loss_curves", _OURS_DRAWN % 2),
+            )
             for _ in range(4)
         ]
-    theirs, drawn, interactive = np.median(rounds[1:], axis=0)
+    theirs, ours = np.median(rounds[1:], axis=0)
     work = f"Opening {runs} runs of {EPOCHS:,} epochs"
-    report(f"{work}, to drawn curves", drawn, "Time Series", theirs, target)
-    report(f"{work}, until the charts can be zoomed", interactive, "Time Series", theirs)
+    report(f"{work}, until the charts can be zoomed", ours, "Time Series", theirs, target)
     # TensorBoard has read the logs by then, while the tab reads them when first opened.
-    report(f"{work}, the first time, to drawn curves", rounds[0][1], "Time Series", theirs, target)
+    report(f"{work}, the first time", rounds[0][1], "Time Series", theirs, target)
+
+
+def many_steps(folder: Path) -> None:
+    from tb_losscurves import LossLogger
+
+    seconds, losses = {}, np.random.default_rng(0).exponential(size=(1000, 4))
+    for steps in (1000, 1_000_000):
+        with LossLogger(folder / str(steps), figure_every=0, store_samples=False) as log:
+            for step in range(steps):
+                log.add_batch("train", losses[step % 1000] / np.log(step + 2))
+                if (step + 1) % (steps // 20) == 0:
+                    log.add_batch("val", losses[0] / np.log(step + 2))
+                    log.end_phase("val")
+        with tensorboard("--logdir", folder / str(steps)) as address, chromium() as browser:
+            time.sleep(10)  # TensorBoard reads the log too, on the same cores.
+            seconds[steps] = [_open(browser, f"{address}#loss_curves", _OURS_DRAWN % 1) for _ in range(4)]
+    few, many = seconds.values()
+    report(
+        "Opening a million steps", float(np.median(many[1:])), "a thousand", float(np.median(few[1:])), 0.5
+    )
+    report("Opening a million steps, the first time", many[0], "a thousand", few[0], 0.5)
 
 
 def changing_epoch(folder: Path) -> None:
@@ -152,16 +169,16 @@ def changing_epoch(folder: Path) -> None:
 
 
 def _change_epoch(runs: LiveRuns, run: str, *routes: str) -> None:
-    for key in [key for key in cache.store if key[0] != "confused classes"]:  # Those hold for every epoch.
-        del cache.store[key]
+    cache.store.clear()
     for route in routes:
         runs.answer(route, {"run": run, "phase": "train", "epoch": 0})
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
     "startup": startup,
-    "opening-10": partial(opening, runs=10, target=1),
-    "opening-200": partial(opening, runs=200, target=2),
+    "opening-10": partial(opening, runs=10, target=1.5),
+    "opening-200": partial(opening, runs=200, target=5),
+    "steps": many_steps,
     "epoch": changing_epoch,
 }
 

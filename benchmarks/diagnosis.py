@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.diagnosis_runs import FAULTS, HEALTHY, train
+from benchmarks.diagnosis_steps import train_by_steps
 from benchmarks.timing import row
 from tb_losscurves import Run, load_runs
 
@@ -29,10 +30,12 @@ LOSSLINT_KINDS = {
 def losslint_findings(runs: dict[str, Run], scratch: Path) -> dict[str, set[str]]:
     """losslint gets each run as a CSV file with the column names that it knows."""
     for name, run in runs.items():
-        table = run.curves.query("metric == 'loss'").pivot(index="step", columns="phase", values="value")
-        table.rename(columns={"train": "loss", "val": "eval_loss"}).to_csv(
-            scratch / f"{name}.csv", na_rep="nan"
+        points = run.curves.query("metric == 'loss'")
+        table = points.assign(value=points["value"].map(repr)).pivot(
+            index="step", columns="phase", values="value"
         )
+        # A step without a validation is left empty, and a NaN is written out.
+        table.rename(columns={"train": "loss", "val": "eval_loss"}).to_csv(scratch / f"{name}.csv")
     command = [Path(sys.executable).with_name("losslint"), "check", "--format", "json", scratch]
     report = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
     found: dict[str, set[str]] = {Path(run["source"]).stem: set() for run in report["runs"]}
@@ -67,6 +70,7 @@ def main() -> None:
         "--each", type=int, default=15, help="runs of each fault; there are 7 times as many healthy"
     )
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the runs and reuse them")
+    parser.add_argument("--steps", action="store_true", help="train other models, without epochs")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
@@ -76,7 +80,9 @@ def main() -> None:
             count = arguments.each * (len(FAULTS) if condition == HEALTHY else 1)
             for seed in range(arguments.first_seed, arguments.first_seed + count):
                 if not (folder / f"{condition}-{seed}").exists():
-                    train(folder / f"{condition}-{seed}", condition, seed)
+                    (train_by_steps if arguments.steps else train)(
+                        folder / f"{condition}-{seed}", condition, seed
+                    )
         runs = load_runs(folder)
         ours = {name: {finding.kind for finding in run.diagnose()} for name, run in runs.items()}
         tables = Path(scratch, "tables")

@@ -47,8 +47,8 @@ def open_tab(browser, serve):
     """Opens a TensorBoard's tab or a report. The test fails if the page logs an error or leaves its server."""
     tabs = []
 
-    def open_one(address):
-        tabs.append(Tab(browser.new_context(viewport=LAPTOP).new_page(), address))
+    def open_one(address, context=None):
+        tabs.append(Tab((context or browser.new_context(viewport=LAPTOP)).new_page(), address))
         return tabs[-1]
 
     yield open_one

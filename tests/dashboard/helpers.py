@@ -14,6 +14,7 @@ from tb_losscurves.dashboard.live import LiveRuns
 CLASSES = ["cat", "dog", "fox"]
 SAMPLES = 60
 TARGETS = torch.arange(SAMPLES) % 3
+CORRUPT = 103
 MARKUP = "<b>&amp;%{y}$x$<img src=x>"
 
 
@@ -69,3 +70,40 @@ def asker(folder):
     """Asks the routes as the page would, without a server."""
     runs = LiveRuns([("", str(folder))])
     return lambda route, **parameters: json.loads(runs.answer(route, parameters))
+
+
+def write_predictions(folder, targets, epochs, phase="val"):
+    """Each epoch is the predicted classes, or None for outputs that are NaN."""
+    targets = torch.as_tensor(targets)
+    with warnings.catch_warnings(), LossLogger(folder, figure_every=0) as log:
+        warnings.simplefilter("ignore")
+        for predicted in epochs:
+            scores = 9 * torch.eye(int(targets.max()) + 1)[targets if predicted is None else predicted]
+            scores *= torch.nan if predicted is None else 1
+            log.add_batch(
+                phase,
+                cross_entropy(scores, targets, reduction="none"),
+                scores,
+                targets,
+                ids=range(len(targets)),
+            )
+            log.end_epoch()
+
+
+def write_steps(folder, epochs):
+    """30 steps an epoch, with two terms. The web's loss is higher, and CORRUPT's explodes at step 41."""
+    ids = torch.arange(300)
+    loader = DataLoader(TensorDataset(ids, ids), 10)
+    table = {"source": ["web", "books", "code"] * 100, "file": [f"page-{each}.txt" for each in range(300)]}
+    noise = torch.Generator().manual_seed(0)
+    with LossLogger(folder, figure_every=0) as log:
+        optimizer = log.watch(torch.optim.SGD([torch.zeros(1, requires_grad=True)], 0.1))
+        for epoch in range(epochs):
+            for phase in ("train", "val"):
+                for batch, _ in log.track(loader, phase, metadata=table):
+                    fit = 1 + (batch % 3 == 0) + torch.rand(10, generator=noise) / 10
+                    fit[batch == CORRUPT] += 1000 * (epoch == 1 and phase == "train")
+                    log.add_batch(phase, {"fit": fit, "penalty": torch.full((10,), 0.25)}, ids=batch)
+                    if phase == "train":
+                        optimizer.step()
+            log.end_epoch()

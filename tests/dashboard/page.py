@@ -12,7 +12,7 @@ class Tab:
         page.on("pageerror", lambda error: self.complaints.append(error.stack or error.message))
         page.on("console", self._on_console)
         page.on("request", self._on_request)
-        page.goto(address if address.startswith("file:") else f"{address}#loss_curves")
+        page.goto(address if address.startswith("file:") or "#" in address else f"{address}#loss_curves")
         self._find_frame()
 
     def _on_console(self, message):
@@ -92,6 +92,16 @@ class Tab:
         self.page.mouse.move(*place)  # Plotly takes a click to be on the point that it last saw hovered.
         expect(self.chart(title).locator(".hovertext")).to_have_count(1)
         self.page.mouse.click(*place)
+
+    def drag(self, title, start, end):
+        start, end = self.pixel(title, *start), self.pixel(title, *end)
+        self.page.mouse.move(*start)
+        self.page.mouse.down()
+        self.page.mouse.move(*end, steps=4)
+        self.page.mouse.up()
+
+    def layout(self, title):
+        return self.chart(title).evaluate("(plot) => plot.layout")
 
     def download(self, button):
         with self.page.expect_download() as started:

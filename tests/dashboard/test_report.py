@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tb_losscurves.cli import main
-from tests.dashboard.helpers import losses, write_classifier, write_losses
+from tests.dashboard.helpers import losses, write_classifier, write_losses, write_regression, write_steps
 
 
 def stored_answers(path):
@@ -30,7 +30,7 @@ def test_every_view_works_offline(open_tab, sweep, tmp_path):
     assert tab.download(tab("text=Download CSV")).count(b"\n") == 61
 
     tab.view("Predictions")
-    tab("input[type=range]").press("Home")
+    tab("input[type=range]:enabled").press("Home")
     tab.click_at("tuned, epoch 0", 2, 1)
     tab.expect_cards([19, 16, 13, 10])
     tab.press("fox → cat")
@@ -72,3 +72,43 @@ def test_names_cannot_end_the_script_and_damage_tells_no_path(tmp_path):
     assert name in stored_answers(path)
     assert "cannot be read" in stored_answers(path)
     assert "private" not in stored_answers(path)
+
+
+def test_what_it_lacks_is_named_and_takes_no_clicks(open_tab, tmp_path):
+    for name, wrong in (("best", [30]), ("baseline", range(6))):
+        write_classifier(tmp_path / name, range(1, 11), wrong)
+    main(["report", str(tmp_path), "-o", str(tmp_path / "report.html"), "--sample-runs", "1"])
+    tab = open_tab((tmp_path / "report.html").as_uri())
+    expect(tab(".left-out")).to_contain_text("The samples of all runs but best.")
+    tab.control("Rank by").select_option("train top-1 error")
+    expect(tab(".verdict")).to_contain_text("1.67%")
+    tab.view("Samples")
+    heatmap = tab.traces("Loss of best")[0]
+    row = next(row for row, texts in enumerate(heatmap["text"]) if texts[4])
+    assert "not in this report" in heatmap["text"][row][4]
+    tab.click_at("Loss of best", 4, row)
+    expect(tab(".gallery h2")).to_have_text("Hardest samples at epoch 9")
+    tab.view("Compare")
+    expect(tab.control("Run A").locator("option:disabled")).to_have_text(
+        "baseline (its samples are not in this report)"
+    )
+    expect(tab(".tile strong").first).to_have_text("10")
+
+
+def test_true_values_names_and_metadata_go_in_only_when_asked_for(open_tab, tmp_path):
+    write_regression(tmp_path / "salaries/run", 0.9)
+    write_steps(tmp_path / "texts/run", epochs=2)
+    write_classifier(tmp_path / "faces/run", [1, 2], [0], ids=[f"person-{each}" for each in range(60)])
+    path, secrets = tmp_path / "report.html", ("1.947368", "page-103.txt", "books", "person-0")
+    main(["report", str(tmp_path), "-o", str(path)])
+    assert not [secret for secret in secrets if secret in stored_answers(path)]
+    main(["report", str(tmp_path), "-o", str(path), "--metadata"])
+    assert all(secret in stored_answers(path) for secret in secrets)
+
+    tab = open_tab(path.as_uri())
+    tab.control("Experiment").select_option("texts/run (1 run)")
+    tab.view("Samples")
+    tab.control("Spike").select_option(index=1)
+    expect(tab(".sample").first).to_contain_text("page-103.txt")
+    tab.press("web")
+    expect(tab(".gallery .pager")).to_contain_text("of 100")

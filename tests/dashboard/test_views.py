@@ -35,7 +35,11 @@ def test_curves(open_tab, sweep_address):
     names = tab(".leaderboard .name")
     expect(names).to_have_text(["tuned", "tuned-2", "baseline"])
     expect(tab(".leaderboard tbody tr").first).to_contain_text(f"{min(val['y']):.4f}")
-    assert {name: trace["x"] for name, trace in tab.named("Best val loss against lr").items()} == {"tuned": [0.001], "tuned-2": [0.001], "baseline": [0.1]}
+    assert {name: trace["x"] for name, trace in tab.named("Best val loss against lr").items()} == {
+        "tuned": [0.001],
+        "tuned-2": [0.001],
+        "baseline": [0.1],
+    }
     tab.press("Run")
     expect(names).to_have_text(["baseline", "tuned", "tuned-2"])
 
@@ -106,7 +110,7 @@ def test_samples_predictions_and_comparison(open_tab, sweep_address):
     right, wrong = tab.traces("tuned, epoch 3")
     assert [right["text"][i][i] for i in range(3)] == ["18", "20", "20"]
     assert wrong["text"][0] == ["", "2", ""]
-    tab("input[type=range]").press("Home")
+    tab("input[type=range]:enabled").press("Home")
     tab.wait_for("tuned, epoch 0", "data[1].text[1][2] === '4'")
     tab.click_at("tuned, epoch 0", 2, 1)
     expect(tab(".gallery h2")).to_have_text("dog predicted as fox")
@@ -176,11 +180,7 @@ def test_follows_training_and_keeps_the_zoom(open_tab, serve, tmp_path):
     expect(tab("main")).to_contain_text("No runs with curves yet")
     write_losses(tmp_path / "run", [[2 / (1 + epoch)] for epoch in range(10)])
     tab.reload_data()
-    start, end = tab.pixel("Loss", 2, 1), tab.pixel("Loss", 6, 1)
-    tab.page.mouse.move(*start)
-    tab.page.mouse.down()
-    tab.page.mouse.move(*end, steps=4)
-    tab.page.mouse.up()
+    tab.drag("Loss", (2, 1), (6, 1))
     tab.wait_for("Loss", "data[0].x.length < 10")
 
     write_losses(tmp_path / "run", [[0.01], [float("nan")]], resume=True)

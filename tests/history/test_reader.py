@@ -32,7 +32,7 @@ def test_hardest_reads_one_epoch(tmp_path):
         if number != 2:
             file.unlink()
     assert run.hardest("train", epoch=2).equals(expected)
-    with pytest.raises(FormatError, match=r"00000005\.parquet cannot be read"):
+    with pytest.raises(FormatError, match=r"00000005\.parquet is gone"):
         run.dynamics("train")
 
 

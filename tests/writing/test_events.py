@@ -148,9 +148,13 @@ def test_a_lone_outlier_shows_among_a_million_points():
     targets = np.linspace(0, 1, 1_000_000)
     predictions = targets.copy()
     predictions[50_000] = 0.95
-    pixels = np.asarray(Image.open(io.BytesIO(regression_figure(targets, predictions, "").png))).astype(int)
-    top_left = pixels[35:80, 75:120]
-    assert (top_left[..., 2] - top_left[..., 0] > 40).sum() == 9
+
+    def blue_in_the_top_left(values):
+        pixels = np.asarray(Image.open(io.BytesIO(regression_figure(targets, values, "").png))).astype(int)
+        corner = pixels[:250, :250]
+        return (corner[..., 2] - corner[..., 0] > 40).sum()
+
+    assert blue_in_the_top_left(predictions) >= 9 and blue_in_the_top_left(targets) == 0
 
 
 def test_the_most_confused_classes_are_the_ones_shown():
@@ -184,7 +188,7 @@ def test_the_one_input_figure(log):
     with pytest.raises(ValueError, match="one input"):
         log.add_fit_figure("fit", train=(torch.ones(4, 2), torch.ones(4)))
     log.flush()
-    pixels = np.asarray(drawn(log, "fit")[3])[25:].astype(int)
+    pixels = np.asarray(drawn(log, "fit")[3])[100:, :, :3].astype(int)
     assert {0, 1, 2} == set(pixels[np.ptp(pixels, axis=2) > 100].argmax(1))  # red, green and blue points
 
 

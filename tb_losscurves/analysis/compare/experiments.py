@@ -119,12 +119,12 @@ def _folders(runs: Mapping[str, Run]) -> dict[str, str]:
     for path in paths.values():
         for depth in range(len(path)):
             beneath["/".join(path[:depth])].add(tuple(path))
-    ancestors = {
-        name: ("/".join(path[:depth]) for depth in reversed(range(len(path)))) for name, path in paths.items()
-    }
-    return {
-        name: next((each for each in its if len(beneath[each]) > 1), "") for name, its in ancestors.items()
-    }
+
+    def nearest_shared(path: list[str]) -> str:
+        ancestors = ("/".join(path[:depth]) for depth in reversed(range(len(path))))
+        return next((folder for folder in ancestors if len(beneath[folder]) > 1), "")
+
+    return {name: nearest_shared(path) for name, path in paths.items()}
 
 
 def _named(clusters: list[list[str]], traits: Mapping[str, _Traits]) -> dict[str, list[str]]:

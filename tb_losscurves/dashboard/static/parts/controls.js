@@ -48,7 +48,7 @@ export function slider(name, choose, describe = count) {
   let values = [];
   let waiting = null;
   const output = h("output");
-  const input = h("input", { type: "range", min: 0, "aria-label": name });
+  const input = h("input", { type: "range", min: 0, disabled: true, "aria-label": name });
   const announce = () => {
     output.textContent = describe(values[input.value]);
     input.setAttribute("aria-valuetext", output.textContent);
@@ -64,6 +64,7 @@ export function slider(name, choose, describe = count) {
     element: h("label.field.slider", name, input, output),
     update(offered, current) {
       values = offered;
+      input.disabled = !values.length;
       input.max = values.length - 1;
       if (waiting === null) input.value = values.indexOf(current);
       announce();

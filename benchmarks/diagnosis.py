@@ -9,12 +9,13 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from benchmarks.diagnosis_runs import FAULTS, HEALTHY, train
-from benchmarks.diagnosis_steps import train_by_steps
+from benchmarks.diagnosis_steps import KINDS, train_by_steps
 from benchmarks.timing import row
 from tb_losscurves import Run, load_runs
 
@@ -70,8 +71,9 @@ def main() -> None:
         "--each", type=int, default=15, help="runs of each fault; there are 7 times as many healthy"
     )
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the runs and reuse them")
-    parser.add_argument("--steps", action="store_true", help="train other models, without epochs")
+    parser.add_argument("--steps", choices=KINDS, help="train other models, without epochs")
     arguments = parser.parse_args()
+    trainer = partial(train_by_steps, KINDS[arguments.steps]) if arguments.steps else train
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch:
@@ -80,9 +82,7 @@ def main() -> None:
             count = arguments.each * (len(FAULTS) if condition == HEALTHY else 1)
             for seed in range(arguments.first_seed, arguments.first_seed + count):
                 if not (folder / f"{condition}-{seed}").exists():
-                    (train_by_steps if arguments.steps else train)(
-                        folder / f"{condition}-{seed}", condition, seed
-                    )
+                    trainer(folder / f"{condition}-{seed}", condition, seed)
         runs = load_runs(folder)
         ours = {name: {finding.kind for finding in run.diagnose()} for name, run in runs.items()}
         tables = Path(scratch, "tables")

@@ -1,4 +1,4 @@
-"""Trainings without epochs, on models, optimizers and data that the rules of `diagnose` were not tuned on.
+"""Trainings without epochs. The plateau rule was adjusted on the "tuned" kinds, and no rule on the others.
 
 The faults are those of diagnosis_runs.py, with one validation in the place of each of its epochs.
 """
@@ -12,6 +12,7 @@ from torch import nn
 from benchmarks.diagnosis_runs import load_data, rate_factor, recipe_for
 from tb_losscurves import LossLogger
 
+KINDS = {"tuned": ("text", "pictures"), "held-out": ("attention", "table")}
 TOKENS, CONTEXT, WARM_UP = 12, 6, 10
 
 
@@ -38,16 +39,22 @@ def markov_text(count: int) -> tuple[torch.Tensor, torch.Tensor]:
 def problem(kind: str, width: int, seed: int) -> tuple[torch.Tensor, torch.Tensor, nn.Module]:
     if kind == "text":
         return *markov_text(20_000), Recurrent(width)
+    if kind == "attention":
+        block = nn.TransformerEncoderLayer(TOKENS, 2, width, 0.0, batch_first=True, norm_first=True)
+        return *markov_text(20_000), nn.Sequential(block, nn.Flatten(), nn.Linear(TOKENS * CONTEXT, TOKENS))
+    if kind == "table":
+        layers = nn.Linear(20, 2 * width), nn.SiLU(), nn.Linear(2 * width, 4)
+        return *load_data("blobs", seed), nn.Sequential(*layers)
     x, y = load_data("digits", seed)
-    layers = nn.Conv2d(1, width // 2, 3), nn.GELU(), nn.Flatten(), nn.Linear(width // 2 * 36, 10)
-    return x.view(-1, 1, 8, 8), y, nn.Sequential(*layers)
+    features = nn.Conv2d(1, width // 2, 3), nn.GELU(), nn.Flatten()
+    return x.view(-1, 1, 8, 8), y, nn.Sequential(*features, nn.Linear(width // 2 * 36, 10))
 
 
-def train_by_steps(folder: Path, condition: str, seed: int) -> None:
+def train_by_steps(kinds: tuple[str, ...], folder: Path, condition: str, seed: int) -> None:
     rng = random.Random(f"steps {condition} {seed}")
     recipe, every = recipe_for(condition, rng), rng.choice([10, 15, 25])
     torch.manual_seed(seed)
-    x, y, model = problem(rng.choice(["text", "pictures"]), recipe.width, seed)
+    x, y, model = problem(rng.choice(kinds), recipe.width, seed)
     x_val, y_val, x, y = x[-400:], y[-400:], x[:-400], y[:-400].clone()
     if recipe.label_noise:
         x, y, noisy = x[: recipe.samples], y[: recipe.samples], int(recipe.label_noise * recipe.samples)

@@ -142,3 +142,13 @@ def test_a_finding_names_the_term_and_the_step(tmp_path):
             log.end_epoch()
     message = findings(tmp_path)["non_finite"].message
     assert "It began in kl." in message and "behind step 14." in message
+
+
+def test_a_noisy_loss_by_step_does_not_hide_a_plateau(tmp_path):
+    steps = np.arange(400)
+    level = 0.1 + 2 * 0.9**steps
+    noisy = level * np.random.default_rng(1).lognormal(0, 0.6, 400)
+    write_curves(
+        tmp_path, {"train/loss": noisy, "val/loss": dict(zip(range(19, 400, 20), level[19::20], strict=True))}
+    )
+    assert "plateau" in findings(tmp_path)

@@ -171,7 +171,8 @@ def _level_before_spike(trend: Trend, index: int, least_ratio: float) -> float |
 
 def plateau(train: Trend, val: Trend | None) -> Finding | None:
     """Every loss has been flat for the last half of the run."""
-    if len(train) < 10 or not _is_flat(train) or (val is not None and len(val) >= 6 and not _is_flat(val)):
+    judge = val if val is not None and len(val) >= 6 else train
+    if len(train) < 10 or not _is_flat(judge) or _drift(train) > _chance_drift(train, 3.5):
         return None
     end = train.end()
     arrived = int((train.smooth <= end + max(0.01, 2 * train.noise)).argmax())
@@ -186,10 +187,22 @@ def plateau(train: Trend, val: Trend | None) -> Finding | None:
 
 
 def _is_flat(trend: Trend) -> bool:
-    stretch = trend.blocks[len(trend.blocks) // 2 :]
-    third = max(2, len(stretch) // 3)
-    uncertainty = 1.25 * trend.noise * math.sqrt(2 / third)
-    return abs(median(stretch[:third]) - median(stretch[-third:])) < min(max(0.005, 2 * uncertainty), 0.03)
+    return _drift(trend) < min(_chance_drift(trend, 2), 0.03)
+
+
+def _drift(trend: Trend) -> float:
+    """Between the first and last thirds of the run's second half."""
+    stretch, third = trend.blocks[len(trend.blocks) // 2 :], _third(trend)
+    return abs(median(stretch[:third]) - median(stretch[-third:]))
+
+
+def _chance_drift(trend: Trend, deviations: float) -> float:
+    """A loss by step is noisy enough to drift by several percent while the model stands still."""
+    return max(0.005, deviations * 1.25 * trend.noise * math.sqrt(2 / _third(trend)))
+
+
+def _third(trend: Trend) -> int:
+    return max(2, (len(trend.blocks) + 1) // 2 // 3)
 
 
 def still_improving(trend: Trend, is_held_out: bool) -> Finding | None:

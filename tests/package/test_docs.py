@@ -62,7 +62,7 @@ def frameworks(folder):
 def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     finished_run("runs/baseline", 0.1), finished_run("runs/tuned", 0.5)
-    names = training_script() | (frameworks(tmp_path) if page.name == "frameworks.md" else {})
+    names = training_script() | (frameworks(tmp_path) if page.name == "tasks.md" else {})
     for block in blocks(page):
         before = set(tmp_path.rglob("*tfevents*"))
         exec(compile(block, page.name, "exec"), names)

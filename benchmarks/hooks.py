@@ -222,7 +222,7 @@ def gathering(rank: int) -> None:
 
     mine, theirs = side_by_side(ours, bare, rounds=15, clock=lambda: (dist.barrier(), time.perf_counter())[1])
     if rank == 0:
-        report("Gathering 1.28 million samples from 2 ranks", mine, "a bare `gather`", theirs, 0.5)
+        report("Gathering 1.28 million samples from 2 ranks", mine, "a bare `gather`", theirs)
     ranks.others.leave(with_batches=False)
     dist.destroy_process_group()
 

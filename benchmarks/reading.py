@@ -5,9 +5,12 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest.mock import patch
 
+import google_crc32c
 from tbparse import SummaryReader
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.compat.tensorflow_stub import pywrap_tensorflow
 
 from benchmarks.reading_logs import image_log, run_sections, scalar_logs
 from benchmarks.stored_runs import Shape, write_runs
@@ -37,6 +40,12 @@ def with_accumulator(folder: Path) -> int:
     return sum(len(each.Scalars(tag)) for each in accumulators for tag in each.Tags()["scalars"])
 
 
+def with_c_checksum(folder: Path) -> int:
+    """Without TensorFlow, TensorBoard works out checksums in Python, which is most of its time."""
+    with patch.object(pywrap_tensorflow, "crc32c", google_crc32c.value):
+        return with_accumulator(folder)
+
+
 def with_tbparse(folder: Path) -> int:
     return len(SummaryReader(str(folder), extra_columns={"dir_name"}).scalars)
 
@@ -44,13 +53,17 @@ def with_tbparse(folder: Path) -> int:
 def compare_readers(work: str, folder: Path) -> None:
     """Ours are medians. The others are timed once, since each takes up to half a minute."""
     arrays, frames = side_by_side(lambda: into_arrays(folder), lambda: into_frames(folder), rounds=3)
-    others: dict[str, Callable[[Path], int]] = {"EventAccumulator": with_accumulator, "tbparse": with_tbparse}
+    others: dict[str, Callable[[Path], int]] = {
+        "EventAccumulator with a C checksum": with_c_checksum,
+        "EventAccumulator": with_accumulator,
+        "tbparse": with_tbparse,
+    }
     for name, read in others.items():
         start = time.process_time()
         count = read(folder)
         theirs = time.process_time() - start
         assert count == into_arrays(folder), f"{name} read other points"
-        if read is with_accumulator:
+        if read is not with_tbparse:
             report(f"{work}, into arrays", arrays, name, theirs, 5)
         report(f"{work}, into DataFrames", frames, name, theirs, 5)
 

@@ -74,11 +74,12 @@ def time_calls(watch: Stopwatch, folder: Path) -> None:
     watch.time("`diff`", diff, run, other, "train")
 
 
-def time_commands(watch: Stopwatch, folder: Path) -> None:
-    def command(*arguments: object) -> None:
-        with contextlib.redirect_stdout(io.StringIO()):
-            assert cli([str(argument) for argument in arguments]) < 2
+def command(*arguments: object) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):
+        assert cli([str(argument) for argument in arguments]) < 2
 
+
+def time_commands(watch: Stopwatch, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as out:
         for label, arguments in {
             "compare": [folder],
@@ -93,21 +94,21 @@ def time_commands(watch: Stopwatch, folder: Path) -> None:
             watch.time(f"`tb-losscurves {label}`", command, *label.split(), *arguments)
 
 
+def ask_route(watch: Stopwatch, runs: LiveRuns, route: str, remark: str = "", **parameters: Any) -> Any:
+    cache.store.clear()
+    label = f"Route `{route}`{remark}"
+    text = watch.time(label, runs.answer, route, parameters)
+    watch.largest_answer = max(watch.largest_answer, len(text))
+    answer = json.loads(text)
+    if "unavailable" in answer:
+        assert "no single class" in answer["unavailable"], answer
+        watch.seconds[label] = None
+    return answer
+
+
 def time_routes(watch: Stopwatch, folder: Path) -> None:
     """In the order in which the views ask, with nothing cached."""
-    runs = LiveRuns([("", str(folder))])
-
-    def ask(route: str, remark: str = "", **parameters: Any) -> Any:
-        cache.store.clear()
-        label = f"Route `{route}`{remark}"
-        text = watch.time(label, runs.answer, route, parameters)
-        watch.largest_answer = max(watch.largest_answer, len(text))
-        answer = json.loads(text)
-        if "unavailable" in answer:
-            assert "no single class" in answer["unavailable"], answer
-            watch.seconds[label] = None
-        return answer
-
+    ask = partial(ask_route, watch, LiveRuns([("", str(folder))]))
     overview = ask("overview")
     ask("overview", ", on reload")
     names = [run["name"] for run in overview["runs"]][:8]

@@ -14,31 +14,26 @@ from tb_losscurves import LossLogger, load_run
 SAMPLES, EPOCHS, BATCH = 1_281_167, 3, 256
 
 
-def write_run(folder: str) -> None:
-    rng = np.random.default_rng(0)
+def write_run(folder: str | Path, samples: int = SAMPLES, batch: int = BATCH, seed: int = 0) -> None:
+    """Every seed has the same data, in which one slice and three samples are worse than the rest."""
+    data, rng = np.random.default_rng(0), np.random.default_rng([1, seed])
     table = {
-        "source": rng.choice([f"source {number}" for number in range(12)], SAMPLES),
-        "language": rng.choice(["en", "fr", "ja", "de"], SAMPLES),
-        "camera": rng.integers(6, size=SAMPLES),
-        "site": rng.choice([f"site {number}" for number in range(50)], SAMPLES),
-        "length": rng.lognormal(4, 0.6, SAMPLES),
+        "source": data.choice([f"source {number}" for number in range(12)], samples),
+        "language": data.choice(["en", "fr", "ja", "de"], samples),
+        "camera": data.integers(6, size=samples),
+        "site": data.choice([f"site {number}" for number in range(50)], samples),
+        "length": data.lognormal(4, 0.6, samples),
     }
-    targets, scale = (
-        rng.integers(100, size=SAMPLES),
-        1 + 0.2 * ((table["camera"] == 2) & (table["language"] == "ja")),
-    )
+    targets = data.integers(100, size=samples)
+    scale = 1 + 0.2 * ((table["camera"] == 2) & (table["language"] == "ja"))
     scale[:3] = 3000
     with LossLogger(folder, figure_every=0) as log:
         for _ in range(EPOCHS):
-            for ids in np.array_split(rng.permutation(SAMPLES), SAMPLES // BATCH):
-                losses, metadata = (
-                    rng.exponential(scale[ids]),
-                    {name: column[ids] for name, column in table.items()},
-                )
+            for ids in np.array_split(rng.permutation(samples), samples // batch):
+                losses = rng.exponential(scale[ids]).astype(np.float32)
                 predictions = np.where(losses > 2, 0, targets[ids])
-                log.add_batch(
-                    "train", losses.astype(np.float32), predictions, targets[ids], ids=ids, metadata=metadata
-                )
+                metadata = {name: column[ids] for name, column in table.items()}
+                log.add_batch("train", losses, predictions, targets[ids], ids=ids, metadata=metadata)
             log.end_epoch()
 
 

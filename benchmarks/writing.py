@@ -3,6 +3,7 @@
 import tempfile
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -103,6 +104,7 @@ def figure(folder: Path, points: int) -> None:
     epochs = [targets + torch.randn(points) / (1 + epoch) for epoch in range(10)]
     losses = (epochs[0] - targets).square()
     for_us, for_them = iter(epochs), iter(epochs)
+    name, draw = ("scatter", plt.scatter) if points <= 3000 else ("hist2d", partial(plt.hist2d, bins=80))
 
     def ours() -> None:
         log.add_batch("val", losses, next(for_us), targets)
@@ -111,13 +113,13 @@ def figure(folder: Path, points: int) -> None:
 
     def theirs() -> None:
         picture = plt.figure()
-        plt.scatter(targets, next(for_them))
+        draw(targets.numpy(), next(for_them).numpy())
         stock.add_figure("predictions", picture)
         stock.flush()
 
     mine, other = side_by_side(ours, theirs, rounds=5)
     log.close(), stock.close()
-    report(f"Prediction figure, {points:,} points", mine, "`plt.scatter`, `add_figure`", other, 3)
+    report(f"Prediction figure, {points:,} points", mine, f"`plt.{name}`, `add_figure`", other, 3)
 
 
 def short_epochs(folder: Path, count: int = 2000) -> None:

@@ -58,7 +58,8 @@ def write_points(runs: Iterable[Run], path: Path, *, superseded: bool = False) -
     """Write every point, and return how many there were."""
     import pyarrow as pa
 
-    frame = points_frame(runs, ("run", *CURVE_COLUMNS, "tag", *["superseded"] * superseded))
+    curves = ((run.name, run.all_series.values()) for run in runs)
+    frame = points_frame(curves, ("run", *CURVE_COLUMNS, "tag", *["superseded"] * superseded))
     # An unknown epoch is missing, while a NaN value is a NaN that was logged.
     table = pa.table({name: pa.array(column, from_pandas=name != "value") for name, column in frame.items()})
     write_table(table, path)

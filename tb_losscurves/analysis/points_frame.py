@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tb_losscurves.analysis.curve import Curve
+
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tb_losscurves.analysis.run import Run
-
+NamedCurves = tuple[str, Iterable[Curve]]
 CURVE_COLUMNS = ("metric", "phase", "step", "epoch", "value", "wall_time")
 _NUMBER_TYPES = {"step": np.int64, "epoch": float, "value": float, "wall_time": float}
 
 
-def points_frame(runs: Iterable[Run], columns: Sequence[str]) -> pd.DataFrame:
+def points_frame(runs: Iterable[NamedCurves], columns: Sequence[str]) -> pd.DataFrame:
     """One row a point. Other columns are `run`, `tag`, and `superseded`, which adds those points too."""
     import pandas as pd
 
@@ -44,10 +45,10 @@ def _texts(labels: tuple[str, ...]) -> pd.Index:
     return pd.Index(pd.Series(labels, dtype=str))
 
 
-def _pieces(runs: Iterable[Run], with_superseded: bool) -> Iterator[dict[str, Any]]:
-    for run in runs:
-        for curve in run.all_series.values():
-            labels = {"run": run.name, "metric": curve.metric, "phase": curve.phase, "tag": curve.tag}
+def _pieces(runs: Iterable[NamedCurves], with_superseded: bool) -> Iterator[dict[str, Any]]:
+    for name, curves in runs:
+        for curve in curves:
+            labels = {"run": name, "metric": curve.metric, "phase": curve.phase, "tag": curve.tag}
             current = curve.steps, curve.epochs, curve.values, curve.wall_times
             yield dict(zip(_NUMBER_TYPES, current, strict=True), **labels, superseded=False)
             if with_superseded and len(old := curve.superseded):

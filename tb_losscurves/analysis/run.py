@@ -119,12 +119,12 @@ class Run(SampleQueries):
     @cached_property
     def curves(self) -> pd.DataFrame:
         """Every current point: `metric, phase, step, epoch, value, wall_time`."""
-        return points_frame([self], CURVE_COLUMNS)
+        return points_frame([(self.name, self.all_series.values())], CURVE_COLUMNS)
 
     @cached_property
     def all_points(self) -> pd.DataFrame:
         """`curves` and the points that restarts replaced, with the columns `tag` and `superseded` too."""
-        return points_frame([self], (*CURVE_COLUMNS, "tag", "superseded"))
+        return points_frame([(self.name, self.all_series.values())], (*CURVE_COLUMNS, "tag", "superseded"))
 
     @cached_property
     def wall_times(self) -> tuple[float, float]:

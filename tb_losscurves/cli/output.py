@@ -6,9 +6,11 @@ import shutil
 import sys
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
+
+from tb_losscurves.dashboard.plain import map_floats
 
 MISSING = "-"
 
@@ -59,16 +61,5 @@ def _width(text: str) -> int:
 
 def print_json(data: Any) -> None:
     """Strict JSON, in which a number that isn't finite is null."""
-    print(json.dumps(_plain(data), indent=2, allow_nan=False))
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    finite = map_floats(data, lambda number: number if math.isfinite(number) else None)
+    print(json.dumps(finite, indent=2, allow_nan=False))

@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,26 @@ def as_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
-def plain(value: Any) -> Any:
-    """A value to read. NaN and infinity become text, and floats keep the seven digits that a float32 has."""
+def map_floats(value: Any, convert: Callable[[float], Any]) -> Any:
+    """The value in JSON's own types, with each float in it converted."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return {str(key): map_floats(item, convert) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float):
-        return float(f"{value:.7g}") if math.isfinite(value) else "NaN" if math.isnan(value) else str(value)
-    return value
+        return [map_floats(item, convert) for item in value]
+    return convert(value) if isinstance(value, float) else value
+
+
+def plain(value: Any) -> Any:
+    """A value to read. NaN and infinity become text, and floats keep the seven digits that a float32 has."""
+    return map_floats(value, _readable)
+
+
+def _readable(number: float) -> float | str:
+    return float(f"{number:.7g}") if math.isfinite(number) else "NaN" if math.isnan(number) else str(number)
 
 
 def as_address(png: bytes) -> str:

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm, Normalize
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from tb_losscurves.figures import paper
+from tb_losscurves.figures.density import draw_density
 
 _MOST_DOTS = 5_000
 _CELLS = 150
@@ -29,7 +30,7 @@ def data_map(dynamics: pd.DataFrame, title: str | None = None) -> Figure:
     figure.set_size_inches(5.6, 4.4)
     dot_size = np.clip(10_000 / max(len(x), 1), 5, 25)
     if len(x) > _MOST_DOTS:
-        _draw_counts(figure, axes, x, y)
+        figure.colorbar(draw_density(axes, x, y, _CELLS, "viridis"), label="samples")
     elif "error" in dynamics:
         errors = dynamics["error"].to_numpy()[finite]
         dots = axes.scatter(x, y, dot_size, errors, cmap="viridis_r", norm=Normalize(0, 1), linewidths=0)
@@ -45,27 +46,6 @@ def data_map(dynamics: pd.DataFrame, title: str | None = None) -> Figure:
     note = f"{len(x):,} samples" + (f"; {missing:,} more were never finite" if missing else "")
     axes.set_title(note, fontsize=9, color=paper.NEUTRAL)
     return figure
-
-
-def _draw_counts(figure: Figure, axes: Axes, x: np.ndarray, y: np.ndarray) -> None:
-    cells, extent = [], []
-    for values in (y, x):
-        low, width = values.min(), np.ptp(values) or 1e-2
-        cells.append(np.minimum((values - low) * (_CELLS / width), _CELLS - 1).astype(np.intp))
-        extent.append((low, low + width))
-    counts = np.bincount(cells[0] * _CELLS + cells[1], minlength=_CELLS**2).reshape(_CELLS, _CELLS)
-    axes.use_sticky_edges = False
-    image = axes.imshow(
-        counts,
-        extent=(*extent[1], *extent[0]),
-        origin="lower",
-        zorder=1,
-        aspect="auto",
-        interpolation="nearest",
-        norm=LogNorm(1, max(counts.max(), 10)),
-    )
-    axes.autoscale()
-    figure.colorbar(image, label="samples")
 
 
 def _label_regions(axes: Axes) -> None:

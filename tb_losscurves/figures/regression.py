@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_rgb
+from matplotlib.colors import LinearSegmentedColormap, to_rgb
 from matplotlib.lines import Line2D
 
 from tb_losscurves.figures.card import BLUE, GREEN, INK, RED, Picture, card, picture
+from tb_losscurves.figures.density import draw_density
 
 _LARGEST = 1e150  # its square and its differences stay finite
 _MOST_DOTS = 3000  # more are shown by their density
@@ -62,18 +63,9 @@ def _cloud(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
         size, alpha = (5, 0.85) if len(x) <= 200 else (3, 0.45)
         axes.plot(x, y, "o", color=colour, markersize=size, alpha=alpha, markeredgewidth=0)
         return
-    # Darker with the logarithm of the count, and a lone outlier still shows.
     base = np.array(to_rgb(colour))
     shades = LinearSegmentedColormap.from_list("", [1 - (1 - base) * 0.45, base * 0.35])
-    axes.use_sticky_edges = False
-    axes.hist2d(x, y, bins=_CELLS, range=[_span(x), _span(y)], cmin=1, cmap=shades, norm=LogNorm(1), zorder=2)
-    axes.autoscale()
-
-
-def _span(values: np.ndarray) -> tuple[float, float]:
-    low, high = values.min(), values.max()
-    pad = max(1e-6 * max(abs(low), abs(high)), 1e-150) if high > low else abs(high) * 0.1 or 1
-    return low - pad, high + pad
+    draw_density(axes, x, y, _CELLS, shades)
 
 
 def _drawable(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

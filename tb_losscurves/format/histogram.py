@@ -1,78 +1,57 @@
-"""Histograms of losses, counted over the top bits of their float32 form.
-
-Those bits are a logarithmic scale that needs no logarithm, and that has room for zero and negative values.
-"""
+"""Counting losses in bins of equal width on a log scale, for TensorBoard's histograms and for the tab's."""
 
 import math
+from collections import Counter
+from functools import cache
 
 import numpy as np
 from tensorboard.compat.proto.summary_pb2 import HistogramProto
 
+DECADES = 325  # either side of 1, which is all that a float64 can hold
 _LARGEST = float(np.finfo(np.float32).max)
-_COARSEST_SHIFT = 20  # eight buckets for each doubling
-_BUCKET_BITS = 6  # a narrow distribution still gets 32 to 64 buckets
-_CHUNK = 1 << 15  # stays in the processor's cache
 
 
-def _flip_negatives(bits: np.ndarray) -> np.ndarray:
-    """Turn float bits into integers of the same order, or back."""
-    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+@cache
+def log_edges(kind: np.dtype, per_decade: int, decades: int = DECADES) -> np.ndarray:
+    """In the losses' own precision, so that a loss of 0.1 lies in the bin that starts at 0.1."""
+    powers = np.arange(-decades * per_decade, decades * per_decade + 2) / per_decade
+    with np.errstate(over="ignore", under="ignore"):
+        return np.maximum((10.0**powers).astype(kind), np.finfo(kind).smallest_subnormal)
 
 
-def _keys(values: np.ndarray, signed: bool) -> np.ndarray:
-    bits = np.add(values, 0, dtype=np.float32).view(np.int32)  # adding 0 turns -0.0 into 0.0
-    return _flip_negatives(bits) if signed else bits
+def count_in_bins(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """The first count is of the values below all edges, and the last of those above."""
+    return np.diff(np.concatenate([[0], np.sort(values).searchsorted(edges), [len(values)]]))
+
+
+_POSITIVE = log_edges(np.dtype(float), per_decade=32, decades=12)
+_LIMITS = np.concatenate([-_POSITIVE[::-1], [0], _POSITIVE])
 
 
 class Histogram:
-    """Counts finite values. Buckets merge as the range grows, so the result does not depend on the order."""
+    """Counts finite values, a share at a time."""
 
     def __init__(self) -> None:
         self.low, self.high = math.inf, -math.inf
-        self._shift = self._first = 0
-        self._counts = np.zeros(0, np.intp)
+        self._counts: Counter[int] = Counter()
         self._sum = self._sum_of_squares = 0.0
 
     def __bool__(self) -> bool:
-        return len(self._counts) > 0
+        return bool(self._counts)
 
     def add(self, values: np.ndarray) -> None:
-        low, high = float(values.min()), float(values.max())
-        if not (math.isfinite(low) and math.isfinite(high)):
-            if len(finite := values[np.isfinite(values)]):
-                self.add(finite)
+        if not len(values := values[np.isfinite(values)].clip(-_LARGEST, _LARGEST)):
             return
-        if max(-low, high) > _LARGEST:
-            self.add(values.clip(-_LARGEST, _LARGEST))
-            return
-        self._widen(low, high)
-        for start in range(0, len(values), _CHUNK):
-            chunk = values[start : start + _CHUNK]
-            buckets = (_keys(chunk, low < 0) >> self._shift) - self._first
-            self._counts += np.bincount(buckets, minlength=len(self._counts))
-            wide = chunk.astype(np.float64)
-            self._sum += wide.sum()
-            self._sum_of_squares += np.square(wide, out=wide).sum()
+        self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
+        counts = count_in_bins(values, _LIMITS)
+        self._counts.update({bucket: int(counts[bucket]) for bucket in counts.nonzero()[0].tolist()})
+        self._sum += values.sum(dtype=float)
+        self._sum_of_squares += np.square(values, dtype=float).sum()
 
     def fill(self, proto: HistogramProto) -> None:
-        counts = self._counts
         # A bucket starts at the limit before it, so an empty one stays wherever a full one follows.
-        kept = ((counts[:-1] | counts[1:]) != 0).nonzero()[0]
-        limits = _flip_negatives(((kept[:-1] + (self._first + 1)) << self._shift).astype(np.int32))
-        proto.min, proto.max, proto.num = self.low, self.high, counts.sum()
+        kept = sorted({*self._counts, *(bucket - 1 for bucket in self._counts)})[1:]
+        proto.min, proto.max, proto.num = self.low, self.high, self._counts.total()
         proto.sum, proto.sum_squares = self._sum, self._sum_of_squares
-        proto.bucket_limit.extend([*limits.view(np.float32).tolist(), self.high])
-        proto.bucket.extend(counts[kept].tolist())
-
-    def _widen(self, low: float, high: float) -> None:
-        self.low, self.high = min(self.low, low), max(self.high, high)
-        low_key, high_key = _keys(np.array((self.low, self.high)), True).tolist()
-        shift = min(_COARSEST_SHIFT, max(0, (high_key - low_key).bit_length() - _BUCKET_BITS))
-        counts = np.zeros((high_key >> shift) - (low_key >> shift) + 2, np.intp)
-        if len(full := self._counts.nonzero()[0]):
-            np.add.at(
-                counts,
-                ((full + self._first) >> (shift - self._shift)) - (low_key >> shift),
-                self._counts[full],
-            )
-        self._shift, self._first, self._counts = shift, low_key >> shift, counts
+        proto.bucket_limit.extend([*_LIMITS[kept[:-1]].tolist(), self.high])
+        proto.bucket.extend(self._counts[bucket] for bucket in kept)

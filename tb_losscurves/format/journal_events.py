@@ -1,14 +1,14 @@
 """Decoding the events that hold journal records, many at a time. Both formats give the same columns."""
 
 import json
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Sequence, Sized
 from itertools import chain
 from types import NoneType
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.event_pb2 import Event
 
 from tb_losscurves.format import tags
 from tb_losscurves.format.folder import FormatError
@@ -21,17 +21,13 @@ _RARE_FIELDS = {
     **dict.fromkeys(("holds", "tags", "data"), dict),
     **{"rivals": bool, "criterion": str, "class_names": list, "metadata": int},
 }
-_LOSS, _ERROR, _OTHER = range(3)
-_SCALAR_KINDS = {tags.LOSS.encode(): _LOSS, tags.TOP1_ERROR.encode(): _ERROR}
 
 
 def decode_journal(payloads: Sequence[bytes]) -> JournalColumns:
     """Raises FormatError if any of them is not a sound event of the journal, or if their formats differ."""
     try:
-        events = _flat_event().FromString(b"".join(payloads))
-        entries = json.loads(b"[%b]" % b",".join(events.summary.value.tensor.string_val[:]))
-        if not len(payloads) == len(entries) == len(events.wall_time):
-            raise ValueError("an event has none, or several")
+        events = list(map(Event.FromString, payloads))
+        entries = list(map(_entry_of, events))
         return (_decode_keyed if isinstance(entries[0], dict) else _decode_format_1)(entries, events)
     except (
         DecodeError,
@@ -45,7 +41,12 @@ def decode_journal(payloads: Sequence[bytes]) -> JournalColumns:
         raise FormatError(f"damaged journal entry: {error}") from error
 
 
-def _decode_keyed(entries: Sequence[Any], events: Any) -> JournalColumns:
+def _entry_of(event: Event) -> Any:
+    (text,) = (text for value in event.summary.value for text in value.tensor.string_val)
+    return json.loads(text)
+
+
+def _decode_keyed(entries: Sequence[Any], events: Sequence[Event]) -> JournalColumns:
     """Keys and kinds that a later version adds are passed over."""
     known = [
         [record for record in _checked(entry["records"], dict) if record.get("kind") in KINDS]
@@ -63,7 +64,7 @@ def _decode_keyed(entries: Sequence[Any], events: Any) -> JournalColumns:
     columns = {
         "epoch": _whole_numbers([entry.get("epoch") for entry in entries], _EPOCH_LIMIT, True).repeat(sizes),
         "serial": _whole_numbers([entry["serial"] for entry in entries], _EPOCH_LIMIT).repeat(sizes),
-        "wall_time": np.array(events.wall_time[:]).repeat(sizes),
+        "wall_time": np.array([event.wall_time for event in events]).repeat(sizes),
         "kind": np.array(list(map(KINDS.index, field("kind"))), np.int8),
         "phase": _texts(_checked(field("phase", ""), str)),
         "loss": np.array([each.get(tags.LOSS, np.nan) for each in numbers]),
@@ -95,7 +96,7 @@ def _details(record: dict[str, Any], numbers: dict[str, float]) -> dict[str, Any
     return details or None
 
 
-def _decode_format_1(entries: Sequence[Any], events: Any) -> JournalColumns:
+def _decode_format_1(entries: Sequence[Any], events: Sequence[Event]) -> JournalColumns:
     epochs, serials, phases = zip(*entries, strict=True)
     rows = chain.from_iterable(map(dict.values, phases))
     fields = dict(zip(PhaseEntry._fields, zip(*rows, strict=True), strict=True))
@@ -104,7 +105,7 @@ def _decode_format_1(entries: Sequence[Any], events: Any) -> JournalColumns:
     columns = {
         "epoch": _whole_numbers(epochs, _EPOCH_LIMIT).repeat(sizes),
         "serial": _whole_numbers(serials, _EPOCH_LIMIT).repeat(sizes),
-        "wall_time": np.array(events.wall_time[:]).repeat(sizes),
+        "wall_time": np.array([event.wall_time for event in events]).repeat(sizes),
         "phase": np.fromiter(chain.from_iterable(phases), object),
         "loss": np.array(_checked(fields.pop("loss"), float)),
         "task": _texts(fields.pop("task")),
@@ -113,24 +114,23 @@ def _decode_format_1(entries: Sequence[Any], events: Any) -> JournalColumns:
     for name, numbers in fields.items():
         limit = _CLASS_LIMIT if name == "classes" else _ROW_LIMIT
         columns[name] = _whole_numbers(numbers, limit, optional=name in OPTIONAL_NUMBERS)
-    values, count = events.summary.value, len(columns["loss"])
-    columns["error"], columns["pass"] = (
-        _errors(values.tag[:], values.simple_value[:], count),
-        columns["serial"],
-    )
+    errors = [error for event, names in zip(events, phases, strict=True) for error in _errors(event, names)]
+    columns["error"], columns["pass"], count = np.array(errors), columns["serial"], len(errors)
     constants = {"kind": 0, "step": ABSENT, "first_step": ABSENT, "lap": 0, "has_loss": True, "trains": False}
     return columns | {name: np.full(count, value) for name, value in (constants | {"details": None}).items()}
 
 
-def _errors(all_tags: list[bytes], scalars: list[float], rows: int) -> np.ndarray:
+def _errors(event: Event, phases: Sized) -> list[float]:
     """Each phase has a loss scalar, in the entry's order. Its error, if it has one, comes next."""
-    kind_of = {tag: _SCALAR_KINDS.get(tag.partition(b"/")[0], _OTHER) for tag in set(all_tags)}
-    kinds = np.frombuffer(bytes(map(kind_of.__getitem__, all_tags)), np.uint8)
-    is_loss = kinds[kinds != _OTHER] == _LOSS
-    if len(is_loss) != len(scalars) or np.count_nonzero(is_loss) != rows or not is_loss[0]:
+    errors: list[float] = []
+    for value in event.summary.value:
+        metric = value.tag.partition("/")[0]
+        if metric == tags.LOSS:
+            errors.append(np.nan)
+        elif metric == tags.TOP1_ERROR and errors:
+            errors[-1] = value.simple_value
+    if len(errors) != len(phases):
         raise ValueError("its event's scalars are not those of its phases")
-    errors = np.full(rows, np.nan)
-    errors[is_loss.cumsum()[~is_loss] - 1] = np.array(scalars)[~is_loss]
     return errors
 
 
@@ -153,40 +153,3 @@ def _whole_numbers(values: Sequence[Any], limit: int, optional: bool = False) ->
     if None in distinct:
         values = [ABSENT if value is None else value for value in values]
     return np.array(values, np.int64)
-
-
-@cache
-def _flat_event() -> Any:
-    """Event's own field numbers, but repeated at the leaves and single above them.
-
-    Protobuf merges messages that are laid end to end, so any number of events then parse into four flat lists.
-    """
-    from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
-    from google.protobuf.descriptor_pb2 import FileDescriptorProto
-    from google.protobuf.message_factory import GetMessages
-
-    file = FileDescriptorProto(name="flat_event.proto")
-    layout: dict[str, list[tuple[str, int, Any]]] = {
-        "Event": [("wall_time", 1, Field.TYPE_DOUBLE), ("summary", 5, "Summary")],
-        "Summary": [("value", 1, "Value")],
-        "Value": [
-            ("tag", 1, Field.TYPE_BYTES),
-            ("simple_value", 2, Field.TYPE_FLOAT),
-            ("tensor", 8, "Tensor"),
-        ],
-        "Tensor": [("string_val", 8, Field.TYPE_BYTES)],
-    }
-    for message, fields in layout.items():
-        add = file.message_type.add(name=message).field.add
-        for name, number, kind in fields:
-            if isinstance(kind, str):
-                add(
-                    name=name,
-                    number=number,
-                    type=Field.TYPE_MESSAGE,
-                    type_name=kind,
-                    label=Field.LABEL_OPTIONAL,
-                )
-            else:
-                add(name=name, number=number, type=kind, label=Field.LABEL_REPEATED)
-    return GetMessages([file])["Event"]

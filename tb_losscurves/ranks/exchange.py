@@ -114,7 +114,7 @@ class Leader(Rank):
             key = self._finish_call(line, rank)
             self.numbers_differ |= len({theirs.epoch, self._round.epoch} - {None}) > 1
             self._to_answer.append((line, key))
-            sent[rank] = line.receive(f"{key}/share", rank)
+            sent[rank] = line.get(f"{key}/share", delete=True)
         elif line.has(f"closed/{rank}") and not line.get(f"closed/{rank}"):
             sent[rank] = None
 
@@ -200,7 +200,7 @@ class Follower(Rank):
             )
 
         line.put(key, this_round)
-        line.send_to_leader(f"{key}/share", payload, self.rank, is_over)
+        line.put(f"{key}/share", payload)
         wait(is_over, line.job_timeout)  # rank 0 may be validating alone, and the summary is worth its wait
         self._was_left_behind = not line.has(f"{key}/answer")
         if not self._was_left_behind:

@@ -43,7 +43,7 @@ def test_each_fault_is_named_at_its_onset_at_any_scale(tmp_path, kind, scale):
     train, val, onset = CASES[kind]
     (finding,) = diagnose(tmp_path, train * scale, None if val is None else val * scale)
     assert (finding.kind, finding.step) == (kind, onset)
-    assert f"epoch {onset}" in finding.message or f"step {onset}" in finding.message or kind == "not_learning"
+    assert f"epoch {onset}" in finding.message or f"step {onset}" in finding.message
 
 
 def test_a_message_cites_the_numbers_and_says_what_to_try(tmp_path):

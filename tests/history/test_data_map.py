@@ -24,7 +24,7 @@ def test_each_sample_is_a_dot_at_its_variability_and_confidence(tmp_path):
 @pytest.mark.parametrize("epochs", [1, 3])
 def test_a_large_set_is_counted_whole(tmp_path, epochs):
     dynamics = log_epochs(tmp_path, random_epochs(6000, epochs)).dynamics("train")
-    assert drawn_axes(dynamics).images[0].get_array().sum() == 6000
+    assert drawn_axes(dynamics).collections[0].get_array().sum() == 6000
 
 
 def test_without_scores_it_shows_the_loss_and_says_what_is_missing():

@@ -17,7 +17,6 @@ from tb_losscurves import LossLogger, load_run
 from tb_losscurves.capture import recorder
 from tb_losscurves.messages import LossCurvesWarning
 from tb_losscurves.ranks import exchange as ranks
-from tb_losscurves.ranks import mail
 from tb_losscurves.writing import flow
 from tests.helpers import classified, logged
 
@@ -82,14 +81,6 @@ def repeated_on_purpose(log):
 
 def large(log):
     log.add_batch("val", torch.full((700_000,), float(RANK)), ids=torch.arange(RANK, 700_000 * WORLD, WORLD))
-
-
-def large_without_gloo(log):
-    def refuse(*_):
-        raise RuntimeError("no interface")
-
-    mail.dist.ProcessGroupGloo = refuse
-    large(log)
 
 
 def one_shard(log):
@@ -280,7 +271,6 @@ def main():
         accelerated,
         repeated_on_purpose,
         large,
-        large_without_gloo,
         one_shard,
         untracked_on_rank_0,
         resumed,

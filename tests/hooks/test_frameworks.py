@@ -171,16 +171,16 @@ def make_trainer(folder, model, data, name="run", **options):
     return trainer
 
 
-@pytest.mark.parametrize("accumulation", [1, 4])
+@pytest.mark.parametrize("accumulation", [1, 3])
 @pytest.mark.parametrize("kind", ["classifier", "language model"])
 def test_trainer_logs_each_samples_loss(tmp_path, kind, accumulation):
+    """There are six batches. Older Trainers leave out those that do not fill a last update."""
     model, data = tiny(kind)
     alone = [model(**torch.utils.data.default_collate([sample])).loss.item() for sample in data]
     together = model(**torch.utils.data.default_collate(data)).loss.item()
     trainer = make_trainer(tmp_path, model, data, gradient_accumulation_steps=accumulation)
     trainer.train()
-    if trainer.state.epoch != 2:
-        pytest.skip("this Trainer leaves out an epoch's last batches when it accumulates")
+    assert trainer.state.epoch == 2
     trainer.evaluate()
     run = load_run(tmp_path / "run")
     for phase in ("train", "val"):

@@ -108,10 +108,9 @@ def test_deliberate_repeats_count_each_time(job):
     assert set(load_run(job.runs / "repeated_on_purpose").samples("val").id) == set(range(5))
 
 
-@pytest.mark.parametrize("name", ["large", "large_without_gloo"])
-def test_large_shares(job, name):
-    assert agreed(job, name)["phases"]["val"]["count"] == 700_000 * job.ranks
-    samples = load_run(job.runs / name).samples("val")
+def test_large_shares(job):
+    assert agreed(job, "large")["phases"]["val"]["count"] == 700_000 * job.ranks
+    samples = load_run(job.runs / "large").samples("val")
     assert (samples.id % job.ranks == samples.loss).all()
 
 

@@ -44,6 +44,11 @@ def mutate(data, rng):
     return bytes(data)
 
 
+def first_difference(one, other):
+    size = min(len(one), len(other))
+    return next((at for at in range(size) if one[at] != other[at]), size)
+
+
 def use(folder):
     """Everything that a view asks of a run, within a budget of time."""
     started = time.process_time()
@@ -60,12 +65,17 @@ def use(folder):
     }
 
 
-def test_damaged_bytes_never_crash_or_invent_a_point(event_file):
+def test_damaged_bytes_invent_no_point_and_cost_none_before_them(event_file):
     original, rng = event_file.read_bytes(), random.Random(0)
-    real = use(event_file.parent)
+    real, spared = use(event_file.parent), 0
     for _ in range(ROUNDS):
-        event_file.write_bytes(mutate(original, rng))
-        assert use(event_file.parent) <= real
+        damaged = mutate(original, rng)
+        event_file.write_bytes(original[: first_difference(original, damaged)])
+        before_the_damage = use(event_file.parent)
+        event_file.write_bytes(damaged)
+        assert before_the_damage <= use(event_file.parent) <= real
+        spared += len(before_the_damage)
+    assert spared > ROUNDS * len(real) / 5 > 0
 
 
 @pytest.mark.parametrize("as_another_tools", [False, True])
@@ -76,12 +86,13 @@ def test_nonsense_with_right_checksums_never_crashes(event_file, as_another_tool
     if as_another_tools:
         payloads = [payload for payload in payloads if b"_losscurves_" not in payload]
         (event_file.parent / "losscurves.json").unlink()
-    use(event_file.parent)
+    real, spared = use(event_file.parent), 0
     for number in range(ROUNDS):
         event_file.write_bytes(b"".join(frame(mutate(p, rng) if rng.random() < 0.3 else p) for p in payloads))
         if number % 10 == 0:
             tracemalloc.start()
-        use(event_file.parent)
+        spared += len(use(event_file.parent) & real)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 10 * 2**20
+    assert spared > ROUNDS * len(real) / 5 > 0

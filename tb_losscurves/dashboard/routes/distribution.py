@@ -1,7 +1,7 @@
 """How an epoch's losses are spread. With n bins a decade, bin k holds those from 10^(k/n) up to the next edge."""
 
 import re
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from tb_losscurves.dashboard.cache import remembered
 from tb_losscurves.dashboard.parameters import BINS_PER_DECADE, BadRequest
 from tb_losscurves.dashboard.plain import Answer, drawable
 from tb_losscurves.dashboard.routes.stored import Stored
+from tb_losscurves.format.histogram import DECADES, count_in_bins, log_edges
 
 COARSEST = BINS_PER_DECADE[0]
 HEATMAP_EPOCHS = 100
-_DECADES = 325  # either side of 1, which is all that a float64 can hold
 _ENOUGH_BINS = 10
 
 
@@ -29,23 +29,11 @@ def bins_per_decade(stored: Stored) -> int:
     )
 
 
-@cache
-def _edges(kind: np.dtype, per_decade: int) -> np.ndarray:
-    """In the losses' own precision, so that a loss of 0.1 lies in the bin that starts at 0.1."""
-    with np.errstate(over="ignore", under="ignore"):
-        edges = (10.0 ** (np.arange(-_DECADES * per_decade, _DECADES * per_decade + 2) / per_decade)).astype(
-            kind
-        )
-    return np.maximum(edges, np.finfo(kind).smallest_subnormal)
-
-
 def _histogram(epoch: int, losses: np.ndarray, per_decade: int) -> Answer:
-    ordered = np.sort(losses)  # Quicker than taking logarithms.
-    places = np.searchsorted(ordered, _edges(losses.dtype, per_decade))
-    minus_infinite = np.searchsorted(ordered, losses.dtype.type(-np.inf), side="right")
-    counts = np.diff(places)
-    bins = {str(place - _DECADES * per_decade): counts[place] for place in np.flatnonzero(counts)}
-    bins |= {"zero": places[0] - minus_infinite, "non_finite": len(losses) - places[-1] + minus_infinite}
+    finite = losses[np.isfinite(losses)]
+    counts = count_in_bins(finite, log_edges(losses.dtype, per_decade))
+    bins = {str(place - DECADES * per_decade): counts[place + 1] for place in np.flatnonzero(counts[1:])}
+    bins |= {"zero": counts[0], "non_finite": len(losses) - len(finite)}
     return {"epoch": epoch, "total": len(losses), "bins": {name: int(n) for name, n in bins.items() if n}}
 
 
@@ -78,7 +66,7 @@ def in_bin(losses: np.ndarray, name: str, per_decade: int) -> np.ndarray:
         return ~np.isfinite(losses)
     if name == "zero":
         return np.isfinite(losses) & (losses <= 0)
-    if not (re.fullmatch(r"-?[0-9]{1,5}", name) and abs(int(name)) <= _DECADES * per_decade):
+    if not (re.fullmatch(r"-?[0-9]{1,5}", name) and abs(int(name)) <= DECADES * per_decade):
         raise BadRequest("bin must be zero, non_finite or a bin's number.")
-    low, high = _edges(losses.dtype, per_decade)[int(name) + _DECADES * per_decade :][:2]
+    low, high = log_edges(losses.dtype, per_decade)[int(name) + DECADES * per_decade :][:2]
     return (losses >= low) & (losses < high)

@@ -2,12 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from tb_losscurves.format.folder import FormatError, RunFolder
-from tb_losscurves.format.hparams import MAX_DEPTH, MAX_HPARAMS
+from tb_losscurves.format.hparams import flatten
 from tb_losscurves.reading.foreign.conventions import TRAINER_ARGUMENTS
 
 MAX_SETTINGS_BYTES = 2**20
@@ -73,19 +71,4 @@ def _without_contents(error: Exception) -> str:
 
 
 def _flat(settings: Any) -> dict[str, Any]:
-    return (
-        dict(islice(_leaves("", settings, 0), MAX_HPARAMS)) if isinstance(settings, dict) and settings else {}
-    )
-
-
-def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    is_nested_list = isinstance(value, list | tuple) and any(
-        isinstance(item, dict | list | tuple) for item in value
-    )
-    if not value or not (isinstance(value, dict) or is_nested_list):
-        yield name, value if isinstance(value, str | int | float | None) else str(value)
-    elif depth == MAX_DEPTH:  # YAML can refer to itself.
-        yield name, "..."
-    else:
-        for key, item in enumerate(value) if is_nested_list else value.items():
-            yield from _leaves(f"{name}.{key}" if name else str(key), item, depth + 1)
+    return flatten(settings) if isinstance(settings, dict) else {}

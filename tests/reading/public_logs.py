@@ -1,4 +1,7 @@
-"""Real logs from public repositories, where a copy lies beside the checkout or EVENT_LOGS names one."""
+"""Real logs from public repositories, which are not ours to ship. So this is no part of the usual tests.
+
+EVENT_LOGS=FOLDER python -m pytest tests/reading/public_logs.py
+"""
 
 import os
 from pathlib import Path
@@ -7,8 +10,13 @@ import pytest
 
 from tb_losscurves import leaderboard, load_run, load_runs
 
-LOGS = Path(os.environ.get("EVENT_LOGS", Path(__file__).parents[3] / "shared" / "event-logs"))
-pytestmark = pytest.mark.skipif(not LOGS.is_dir(), reason="the public logs are not here")
+# Each folder holds event files from this GitHub repository:
+# torch-*, lightning-*  phlippe/saved_models
+# tbx-add-scalars       lilei2333/cifar-10-by-resnet32
+# keras-tf2-simple      lyhue1991/eat_tensorflow2_in_30_days
+# keras-restarts        davidADSP/Generative_Deep_Learning_2nd_Edition
+# yolo-classify         5PCD3/Weather-Prediction-Using-YOLOV8
+LOGS = Path(os.environ["EVENT_LOGS"])
 
 
 def kinds(run):

@@ -94,7 +94,7 @@ def time_commands(watch: Stopwatch, folder: Path) -> None:
             watch.time(f"`tb-losscurves {label}`", command, *label.split(), *arguments)
 
 
-def ask_route(watch: Stopwatch, runs: LiveRuns, route: str, remark: str = "", **parameters: Any) -> Any:
+def ask_route(watch: Stopwatch, runs: LiveRuns, route: str, remark: str = "", /, **parameters: Any) -> Any:
     cache.store.clear()
     label = f"Route `{route}`{remark}"
     text = watch.time(label, runs.answer, route, parameters)

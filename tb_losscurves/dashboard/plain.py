@@ -17,6 +17,8 @@ def as_json(value: Any) -> str:
 
 def map_floats(value: Any, convert: Callable[[float], Any]) -> Any:
     """The value in JSON's own types, with each float in it converted."""
+    if type(value) in (str, int, float):
+        return convert(value) if isinstance(value, float) else value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if hasattr(value, "_asdict"):
@@ -25,7 +27,7 @@ def map_floats(value: Any, convert: Callable[[float], Any]) -> Any:
         return {str(key): map_floats(item, convert) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [map_floats(item, convert) for item in value]
-    return convert(value) if isinstance(value, float) else value
+    return value
 
 
 def plain(value: Any) -> Any:

@@ -62,6 +62,7 @@ class Attachments:
     def metadata(self, names: list[str]) -> tuple[pa.Table, pd.Index]:
         """A row for each id, and those ids. A resumed run stores them again, and its values count."""
         if self._latest is None or not set(names) <= set(self._latest[0]):
+            names = list(dict.fromkeys([*names, *(self._latest[0] if self._latest else ())]))
             self._latest = names, *self._read_metadata(names)
         return self._latest[1:]
 
@@ -78,7 +79,7 @@ class Attachments:
         if not index.is_unique:
             is_latest = ~index.duplicated("last")
             table, index = table.filter(is_latest), index[is_latest]
-        return table, index
+        return table.combine_chunks(), index  # or each `take` of a few rows would join the chunks
 
     def _preview_tables(self, names: list[str], ids: Sequence[Id] | None) -> Iterator[pa.Table]:
         chosen = None if ids is None else ChosenIds(ids)

@@ -57,10 +57,15 @@ class SampleStore:
         self._scattered: dict[int, list[int]] = {}  # the journal's rows, by the number in Placement.file
 
     def with_unfinished(self) -> "SampleStore":
-        return SampleStore(self.folder, self._journal, with_unfinished=True)
+        return self._view(with_unfinished=True)
 
     def by_pass(self) -> "SampleStore":
-        return SampleStore(self.folder, self._journal, by_pass=True)
+        return self._view(by_pass=True)
+
+    def _view(self, **numbering: bool) -> "SampleStore":
+        view = SampleStore(self.folder, self._journal, **numbering)
+        view._attachments = self._attachments  # so that metadata is read once
+        return view
 
     def span(self, phase: str, epoch: int | None = None) -> Span:
         """Of a stored epoch, by default the last."""

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from tb_losscurves import LossLogger, load_run
+from tb_losscurves.writing import flow
 
 PHASES = ("train", "val")
 
@@ -28,6 +29,8 @@ def train(folder, seed, pipe):
     """Logs until it is stopped. Now and then it goes back some epochs, as from an older checkpoint."""
     rng = random.Random(seed)
     torch.set_num_threads(1)
+    if seed % 2:  # rows then go to disk within each epoch, as those of a long one do
+        flow.STORE_ROWS = 20
     with LossLogger(folder, resume=True, hparams={"lr": 1}) as log:
         epoch = max(0, log.epoch - rng.choice([0, 0, 1, 5]))
         pipe.send(("began", epoch, time.time()))

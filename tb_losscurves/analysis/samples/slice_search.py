@@ -120,7 +120,7 @@ class _Tails:
 def worst_slices(
     records: Records, class_names: list[str] | None, columns: Sequence[str] | None
 ) -> pd.DataFrame:
-    """With a column `conditions`, which says for each slice what `rows_in` needs."""
+    """With a column `conditions`, which gives each slice's columns and their first and last codes."""
     if columns is None:
         columns = [TARGET] * (records.has("classes")) + list(records.metadata.names)
     slicers = [Slicer(records.require("loss"), column, BINS, class_names) for column in columns]
@@ -202,15 +202,3 @@ def _search(
         left[removed] = False
         for grid in grids:
             grid.remove(losses, removed)
-
-
-def rows_in(
-    records: Records, conditions: Sequence[tuple[str, int, int]], class_names: list[str] | None
-) -> np.ndarray:
-    """A mask of the epoch's rows."""
-    masks = []
-    for column, first, last in conditions:
-        slicer = Slicer(records, column, BINS, class_names)
-        codes = slicer.levels(records.with_metadata([], [slicer.stored])).codes
-        masks.append((codes >= first) & (codes <= last))
-    return np.logical_and.reduce(masks)

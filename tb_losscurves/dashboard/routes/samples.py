@@ -11,7 +11,6 @@ from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples import NotRecorded
 from tb_losscurves.analysis.samples.epoch import worst_rows
 from tb_losscurves.analysis.samples.records import Records
-from tb_losscurves.analysis.samples.slice_search import rows_in
 from tb_losscurves.analysis.samples.spikes import rows_at
 from tb_losscurves.dashboard.plain import Answer
 from tb_losscurves.dashboard.routes.distribution import COARSEST, bins_per_decade, in_bin
@@ -76,8 +75,9 @@ def samples(
         masks.append(~stored.lost_outputs())
     if bin is not None and stored.require("loss"):
         masks.append(in_bin(stored.array("loss"), bin, per_decade))
-    if conditions:
-        masks.append(rows_in(stored, conditions, run.class_names))
+    for column, first, last in conditions:
+        codes = stored.slice_codes(column)
+        masks.append((codes >= first) & (codes <= last))
     if search:
         masks.append(_matching(stored, search.strip()))
     if stored.has("loss") or not stored.has("classes"):

@@ -11,6 +11,7 @@ from tb_losscurves.analysis.run import Run
 from tb_losscurves.analysis.samples import name_classes
 from tb_losscurves.analysis.samples.metadata import Metadata, shown_name
 from tb_losscurves.analysis.samples.records import Records, to_array
+from tb_losscurves.analysis.samples.slices import BINS, Slicer
 from tb_losscurves.dashboard.cache import remembered
 from tb_losscurves.dashboard.plain import Answer, plain
 from tb_losscurves.format.record import is_metadata
@@ -51,6 +52,16 @@ class Stored(Records):
 
     def array(self, name: str) -> np.ndarray:
         return to_array(self.column(name))
+
+    def slice_codes(self, column: str) -> np.ndarray:
+        """Which of a column's slices each row is in."""
+
+        def compute() -> np.ndarray:
+            slicer = Slicer(self, column, BINS, None)
+            codes, labels, _ = slicer.levels(self.with_metadata([], [slicer.stored]))
+            return codes.astype(np.min_scalar_type(len(labels)))
+
+        return remembered(self.key(("slice codes", column)), compute)
 
     def lost_outputs(self) -> np.ndarray:
         """Which rows' outputs were not finite."""

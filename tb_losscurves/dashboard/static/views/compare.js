@@ -21,7 +21,8 @@ function pairFacts({ target, prediction_a: a, prediction_b: b, loss_a: lossA, lo
     target != null && ["Target", number(target)],
     said("A", a),
     said("B", b),
-    lossA != null && ["Loss", `${short(lossA)} → ${short(lossB)}`],
+    lossA != null && ["Loss A", short(lossA)],
+    lossA != null && ["Loss B", short(lossB)],
     ...aboutFacts(about),
   ].filter(Boolean);
 }
@@ -113,7 +114,7 @@ function lossFigure({ samples, total }, { a, b, phase }, colours) {
     xaxis: { title: axisTitle(`Loss in A: ${runLabel(a)}`), ...scale },
     yaxis: { title: axisTitle(`Loss in B: ${runLabel(b)}`), ...scale },
     showlegend: true,
-    legend: { x: 0.01, y: 0.99, itemsizing: "constant", bgcolor: "rgba(0,0,0,0)" },
+    legend: { orientation: "h", y: 1, yanchor: "bottom", itemsizing: "constant" },
     uirevision: JSON.stringify([a, b, phase]),
   };
   const thinned =

@@ -72,7 +72,8 @@ def make_optimizer(model: ReidModel, recipe: Recipe) -> torch.optim.Optimizer:
         {"params": [*model.neck.parameters(), *model.classifier.parameters()], "lr": recipe.head_lr},
     ]
     if recipe.optimizer == "adamw":
-        return torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
+        can_fuse = torch.__version__ >= "2.4"  # on a CPU too
+        return torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=can_fuse)
     return torch.optim.SGD(groups, momentum=0.9, nesterov=True, weight_decay=recipe.weight_decay)
 
 

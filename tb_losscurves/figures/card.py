@@ -12,9 +12,9 @@ from PIL import Image
 
 INK, MUTED, GRID = "#212121", "#555555", "#e6e6e6"
 BLUE, GREEN, RED = "#0072b2", "#009e73", "#d55e00"  # Okabe and Ito's
-# A card is about this many pixels wide, and a point here is one of them. TensorBoard scales a picture without
+# A card has about this many pixels for a picture, and a point here is one. TensorBoard scales it without
 # smoothing, which drops strokes unless each is several of the picture's pixels thick.
-WIDTH, _PIXELS_A_POINT = 340, 3
+WIDTH, HEIGHT, _PIXELS_A_POINT = 340, 215, 3
 _OTHER_SCRIPTS = ("CJK", "Gothic", "Hiragino", "YaHei", "PingFang", "WenQuanYi", "Unicode", "Fallback")
 
 
@@ -25,13 +25,13 @@ class Picture(NamedTuple):
 
 
 @contextmanager
-def card(height: float) -> Iterator[Figure]:
+def card() -> Iterator[Figure]:
     """Whatever the script has set for its own figures does not reach this one."""
-    look = {"font.size": 11, "axes.titlesize": 11, "text.parse_math": False, "axes.spines.top": False}
+    look = {"font.size": 10, "figure.titlesize": 10, "text.parse_math": False, "axes.spines.top": False}
     with style.context(
         ["default", look | {"axes.spines.right": False, "grid.color": GRID, "axes.axisbelow": True}]
     ):
-        yield Figure((WIDTH / 72, height / 72), 72 * _PIXELS_A_POINT, layout="constrained")
+        yield Figure((WIDTH / 72, HEIGHT / 72), 72 * _PIXELS_A_POINT, layout="constrained")
 
 
 def picture(figure: Figure) -> Picture:

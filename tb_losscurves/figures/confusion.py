@@ -7,7 +7,7 @@ from matplotlib import colormaps
 
 from tb_losscurves.analysis.confusion import count_confusions, most_confused
 from tb_losscurves.analysis.short_names import shorten
-from tb_losscurves.figures.card import INK, WIDTH, Picture, card, font_for, picture
+from tb_losscurves.figures.card import INK, Picture, card, font_for, picture
 
 MOST_CLASSES = 10  # more would not be legible in a card
 _NAME_LENGTH = 12
@@ -26,7 +26,7 @@ def confusion_figure(
     if losses is not None and (is_lost := np.isnan(losses)).any():
         title += f"\n{np.count_nonzero(is_lost):,} are not finite, and left out"
         targets, predictions, losses = targets[~is_lost], predictions[~is_lost], losses[~is_lost]
-    with card(WIDTH if len(targets) else 60) as figure:
+    with card() as figure:
         if not len(targets):
             figure.suptitle(title)
             return picture(figure)
@@ -37,14 +37,14 @@ def confusion_figure(
             present = max(present, classes or 0)
             shown = np.sort(shown) if present <= MOST_CLASSES else shown
         title += f", {np.count_nonzero(targets != predictions):,} wrong"
-        title += f"\nthe {len(shown)} most confused of {present:,} classes" * (present > len(shown))
+        which = f" ({len(shown)} of {present:,} classes)" * (present > len(shown))
         counts = count_confusions(targets, predictions, shown)
         counts = counts if counts[:, -1].any() else counts[:, :-1]
         # Shaded by each row's share. The square root lets small confusions show beside the diagonal.
         depth = np.sqrt(counts / counts.sum(1, keepdims=True).clip(min=1))
         is_right = np.eye(len(counts), counts.shape[1], dtype=bool)[..., None]
         shades = np.where(is_right, _RIGHT(0.08 + 0.8 * depth), _WRONG(0.08 + 0.8 * depth))
-        axes = figure.add_subplot(xlabel="prediction", ylabel="target")
+        axes = figure.add_subplot(xlabel=f"prediction{which}", ylabel="target")
         axes.imshow(np.where(counts[..., None], shades, 1), aspect="auto", interpolation="nearest")
         for row, column in zip(*counts.nonzero(), strict=True):
             colour, size = "white" if depth[row, column] > 0.7 else INK, 9 if len(shown) > 6 else 11
@@ -58,14 +58,14 @@ def confusion_figure(
                 va="center",
                 in_layout=False,
             )
-        columns = [*map(str, shown.tolist()), "other"][: counts.shape[1]]
-        axes.set_xticks(range(len(columns)), columns, size=10, rotation=90 * (len("".join(columns)) > 18))
+        columns = [*map(str, shown.tolist()), "rest"][: counts.shape[1]]
+        axes.set_xticks(range(len(columns)), columns, size=9, rotation=90 * (shown.max() > 999))
         labels = class_labels(shown.tolist(), names)
-        axes.set_yticks(range(len(shown)), [text for text, _ in labels], size=10)
+        axes.set_yticks(range(len(shown)), [text for text, _ in labels])
         for tick, (_, families) in zip(axes.get_yticklabels(), labels, strict=True):
             tick.set_fontfamily(families)
         axes.tick_params(length=0)
-        figure.suptitle(title, size=11)
+        figure.suptitle(title)
         return picture(figure)
 
 

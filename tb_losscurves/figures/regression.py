@@ -1,5 +1,6 @@
 """Predicted values against their targets, and against one input."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -16,29 +17,32 @@ _CELLS = 80
 
 
 def regression_figure(targets: np.ndarray, predictions: np.ndarray, title: str) -> Picture:
-    """Prediction and residual against target, side by side, in a row for each output."""
+    """Prediction against target for each output, and beside it the residual where there is room."""
     targets, predictions = (each.reshape(len(each), -1).T for each in (targets, predictions))
-    with card(50 + 150 * len(targets)) as figure:
-        hidden = 0
-        for output, (left, right) in enumerate(figure.subplots(len(targets), 2, squeeze=False)):
-            target, prediction = _drawable(targets[output], predictions[output])
-            hidden += targets.shape[1] - len(target)
-            name = "target" if len(targets) == 1 else f"target {output}"
-            for axes, values, label, slope in (
-                (left, prediction, "prediction", 1),
-                (right, prediction - target, "residual", 0),
-            ):
-                _cloud(axes, target, values, BLUE)
-                ends = np.array([target.min(), target.max()] if len(target) else [])
-                axes.plot(ends, slope * ends, color=INK, linewidth=1)
-                _label(axes, name, label)
-        figure.suptitle(title + (f"\n{hidden:,} not finite" if hidden else ""), size=11)
+    panels, hidden = [], 0
+    for output, pair in enumerate(zip(targets, predictions, strict=True)):
+        target, prediction = _drawable(*pair)
+        hidden += targets.shape[1] - len(target)
+        name = "target" if len(targets) == 1 else f"target {output}"
+        panels.append((target, prediction, name, "prediction", 1))
+        if len(targets) <= 2:
+            panels.append((target, prediction - target, name, "residual", 0))
+    with card() as figure:
+        rows = 1 + (len(panels) > 2)
+        columns = math.ceil(len(panels) / rows)
+        for place, (target, values, name, label, slope) in enumerate(panels):
+            axes = figure.add_subplot(rows, columns, place + 1)
+            _cloud(axes, target, values, BLUE)
+            ends = np.array([target.min(), target.max()] if len(target) else [])
+            axes.plot(ends, slope * ends, color=INK, linewidth=1)
+            _label(axes, name, label if len(targets) <= 2 or place % columns == 0 else "")
+        figure.suptitle(title + (f"\n{hidden:,} not finite" if hidden else ""))
         return picture(figure)
 
 
 def fit_figure(series: Mapping[str, tuple[np.ndarray, np.ndarray] | None]) -> Picture:
     """Up to three named sets of (x, y) points."""
-    with card(260) as figure:
+    with card() as figure:
         axes, keys = figure.add_subplot(), []
         for (name, points), colour in zip(series.items(), (BLUE, GREEN, RED), strict=True):
             if points is not None:
@@ -53,8 +57,8 @@ def fit_figure(series: Mapping[str, tuple[np.ndarray, np.ndarray] | None]) -> Pi
 
 def _label(axes: Axes, x: str, y: str) -> None:
     axes.set(xlabel=x, ylabel=y)
-    axes.tick_params(labelsize=10, length=2)
-    axes.locator_params(nbins=4)
+    axes.tick_params(labelsize=9, length=2)
+    axes.locator_params(nbins=3)
     axes.grid()
 
 

@@ -7,13 +7,13 @@ from functools import cache
 from typing import NamedTuple
 
 from matplotlib import font_manager, style
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageFilter
 
 INK, MUTED, GRID = "#212121", "#555555", "#e6e6e6"
 BLUE, GREEN, RED = "#0072b2", "#009e73", "#d55e00"  # Okabe and Ito's
-# A card has about this many pixels for a picture, and a point here is one. TensorBoard scales it without
-# smoothing, which drops strokes unless each is several of the picture's pixels thick.
+# A card has about this many pixels for a picture, and a point here is one of them.
 WIDTH, HEIGHT, _PIXELS_A_POINT = 340, 215, 3
 _OTHER_SCRIPTS = ("CJK", "Gothic", "Hiragino", "YaHei", "PingFang", "WenQuanYi", "Unicode", "Fallback")
 
@@ -35,9 +35,11 @@ def card() -> Iterator[Figure]:
 
 
 def picture(figure: Figure) -> Picture:
-    file = io.BytesIO()
-    figure.savefig(file, format="png", pil_kwargs={"compress_level": 3})
-    return Picture(file.getvalue(), *Image.open(file).size)
+    """TensorBoard shrinks it without smoothing, which would drop thin strokes such as a minus if it were sharp."""
+    pixels, size = FigureCanvasAgg(figure).print_to_buffer()
+    image = Image.frombytes("RGBA", size, pixels).convert("RGB").filter(ImageFilter.BoxBlur(1))
+    image.save(file := io.BytesIO(), "PNG", compress_level=3)
+    return Picture(file.getvalue(), *size)
 
 
 def font_for(text: str) -> list[str] | None:

@@ -154,6 +154,15 @@ def test_a_lone_outlier_shows_among_a_million_points():
     assert blue_in_the_top_left(predictions) >= 9 and blue_in_the_top_left(targets) == 0
 
 
+@pytest.mark.parametrize("outputs", [1, 2, 3, 6])
+def test_a_figure_keeps_the_shape_of_a_card_however_many_outputs_it_shows(outputs):
+    values = np.random.default_rng(0).normal(size=(50, outputs))
+    pixels = np.asarray(Image.open(io.BytesIO(regression_figure(values, values, "").png))).astype(int)
+    assert pixels.shape[1] / pixels.shape[0] == pytest.approx(340 / 215)
+    is_blue = pixels[..., 2] - pixels[..., 0] > 40
+    assert is_blue[:, :500].any() and is_blue[:, 520:].any()
+
+
 def test_the_most_confused_classes_are_the_ones_shown():
     targets = np.r_[np.arange(1000), [700] * 5, [31] * 4]
     predictions = np.r_[np.arange(1000), [912] * 5, [500] * 4]

@@ -179,12 +179,27 @@ def test_the_loss_is_the_mean_over_tokens_where_the_trainers_is_not(tmp_path):
     assert own(trainer, "eval_loss")[6] != approx(exact, rel=0.001)
 
 
+def without_first_labels(trainer):
+    """They are never predicted, so no loss changes. But older Trainers count them, and report less than the mean."""
+    collate = trainer.data_collator
+
+    def masked(rows):
+        batch = collate(rows)
+        batch["labels"][:, 0] = -100
+        return batch
+
+    trainer.data_collator = masked
+    return trainer
+
+
 def test_lora_trains_to_the_same_weights(tmp_path, tiny_pretrained):
     peft = pytest.importorskip("peft")
     base, data = transformers.AutoModelForCausalLM.from_pretrained(tiny_pretrained), tiny("language model")[1]
     model = peft.get_peft_model(base, peft.LoraConfig(r=2, task_type="CAUSAL_LM"))
     plain, logged = (
-        transformers.Trainer(each, settings(tmp_path), train_dataset=data, eval_dataset=data[:8])
+        without_first_labels(
+            transformers.Trainer(each, settings(tmp_path), train_dataset=data, eval_dataset=data[:8])
+        )
         for each in (copy.deepcopy(model), model)
     )
     plain.train()
@@ -220,7 +235,7 @@ def test_trls_supervised_trainer(tmp_path, tiny_pretrained, packing):
     options = {"packing": packing, "max_length": 32, "bf16": False, "gradient_accumulation_steps": 2}
     arguments = settings(tmp_path, trl.SFTConfig, per_device_eval_batch_size=64, **options)
     trainer = trl.SFTTrainer(tiny_pretrained, arguments, train_dataset=data, eval_dataset=data)
-    assert_trainers_own_losses(trained(tmp_path, trainer), trainer)
+    assert_trainers_own_losses(trained(tmp_path, without_first_labels(trainer)), trainer)
 
 
 def test_the_example(tmp_path, tiny_pretrained):

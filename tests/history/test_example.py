@@ -2,6 +2,7 @@ import gzip
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,9 @@ from torch import nn
 
 from examples import fashion_mnist
 from tb_losscurves import load_run
+from tests.helpers import run_python
+
+REAL_DATA = Path("/usr/share/datasets/fashion-mnist")
 
 
 def write_idx_files(folder, packed):
@@ -58,3 +62,10 @@ def test_exactly_the_asked_fraction_is_flipped(noise):
     assert (fashion_mnist.flip_labels(labels, 0.3, noise) != labels).sum() == 300
     with pytest.raises(SystemExit, match="can be from 0"):
         fashion_mnist.flip_labels(labels, 1.1, noise)
+
+
+@pytest.mark.skipif(not REAL_DATA.is_dir(), reason="needs Debian's dataset-fashion-mnist")
+def test_a_half_trained_models_own_mistakes_are_not_counted_as_wrong_labels(tmp_path):
+    options = ["--data", REAL_DATA, "--limit", "3000", "--epochs", "3", "--flip", "0.1"]
+    run_python(fashion_mnist.__file__, *options, cwd=tmp_path)
+    assert 150 < load_run(tmp_path / "runs" / "fashion_mnist").estimate_wrong_labels() < 600

@@ -7,6 +7,7 @@ from tb_losscurves.analysis.samples.transitions import Transitions
 # How these were chosen, and how they fare on other data, is in docs/wrong-labels.md.
 _HONEST_SHARE = 0.42  # of the rate of honest mistakes, that a sample of middling confidence has
 _FIRM, _FLAGS_A_FIRM_REJECTION = -0.5, 3  # a margin, and the most flags for each sample below it
+_SUREST = 0.3  # the share of the samples among which even a half-trained model is seldom wrong
 _STEEPEST = 20  # the rate of wrong labels, over that among the most confident tenth
 
 
@@ -42,7 +43,19 @@ def _plausible_errors(outvoted: np.ndarray, systematic: np.ndarray, confidence: 
     # A hard task looks much the same, but there the surest tenth errs at no more than about this rate.
     honest = 4 * outvoted.mean() ** 4
     most = min(overall, _STEEPEST * max(rejected[confidence >= top].mean() - honest, 0))
-    return float(np.clip(rate, 0, most) * len(rejected))
+    return float(np.clip(rate, 0, min(most, _extrapolated(rejected, confidence))) * len(rejected))
+
+
+def _extrapolated(rejected: np.ndarray, confidence: np.ndarray) -> float:
+    """The rate of rejection at the median confidence, on the line through the surest samples' rates.
+
+    A model that is still learning makes honest mistakes at the median too, but hardly any among those.
+    """
+    surest = rejected[np.argsort(-confidence)[: round(_SUREST * len(rejected))]]
+    if len(surest) < 2:
+        return 0.0
+    line = np.polynomial.Polynomial.fit(np.arange(len(surest)), surest, 1)
+    return max(float(line(len(rejected) / 2)), 0.0)
 
 
 def _scattered_errors(margins: np.ndarray, weights: np.ndarray, samples: int, classes: int) -> float:

@@ -1,6 +1,7 @@
 """Getting from a curve, a slice or a cell to the right samples, and being told when there are none."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -19,9 +20,13 @@ def test_spikes_slices_and_names_lead_to_their_samples(open_tab, serve, tmp_path
     tab.control("Cut off losses that blew up").uncheck()
     tab.wait_for("Loss", "layout.yaxis.range[1] > 100")
     line = tab.named("Loss")["run · train"]
-    tab.page.mouse.move(*tab.pixel("Loss", 41, line["y"][40]))
-    expect(tab.chart("Loss").locator(".hoverlayer")).to_contain_text("run")
-    tab.page.mouse.click(*tab.pixel("Loss", 41, line["y"][40]))
+    for _ in range(3):  # plotly loses a click that comes while the chart is still being resized
+        tab.page.mouse.move(*tab.pixel("Loss", 41, line["y"][40]), steps=2)
+        expect(tab.chart("Loss").locator(".hoverlayer")).to_contain_text("run")
+        tab.page.mouse.click(*tab.pixel("Loss", 41, line["y"][40]))
+        with suppress(AssertionError):
+            expect(tab.chart("Loss")).to_be_hidden(timeout=10_000)
+            break
     expect(tab(".gallery h2")).to_have_text("Samples of step 41")
     expect(tab(".cards .id").first).to_have_text(str(CORRUPT))
 

@@ -20,7 +20,7 @@ def test_spikes_slices_and_names_lead_to_their_samples(open_tab, serve, tmp_path
     tab.control("Cut off losses that blew up").uncheck()
     tab.wait_for("Loss", "layout.yaxis.range[1] > 100")
     line = tab.named("Loss")["run · train"]
-    for _ in range(3):  # plotly loses a click that comes while the chart is still being resized
+    for _ in range(3):  # on a busy machine a click can be lost
         tab.page.mouse.move(*tab.pixel("Loss", 41, line["y"][40]), steps=2)
         expect(tab.chart("Loss").locator(".hoverlayer")).to_contain_text("run")
         tab.page.mouse.click(*tab.pixel("Loss", 41, line["y"][40]))
